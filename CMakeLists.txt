@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.25)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
+project(hwtrace VERSION 0.1.0 LANGUAGES C CXX ASM
+        DESCRIPTION "Record every branch; get call traces, timelines, profiles and coverage")
+
+option(HWTRACE_TESTS "Build the tests and the benchmarks" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
+
+include(GNUInstallDirs)
+find_package(PkgConfig REQUIRED)
+include(cmake/Targets.cmake)
+
+hwtrace_add_subdirectories(src)
+
+if(HWTRACE_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  include(GoogleTest)
+  hwtrace_add_subdirectories(tests)
+  hwtrace_add_subdirectories(bench)
+endif()

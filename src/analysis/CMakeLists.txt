@@ -1,0 +1,1 @@
+hwtrace_layer(analysis hwtrace_flow)

@@ -1,0 +1,1 @@
+hwtrace_layer(api hwtrace_output hwtrace_capture)

@@ -1,0 +1,6 @@
+find_package(fmt REQUIRED GLOBAL)
+find_package(tsl-robin-map REQUIRED GLOBAL)
+find_package(Boost 1.81 REQUIRED)
+find_package(Threads REQUIRED GLOBAL)
+hwtrace_layer(base fmt::fmt tsl::robin_map Threads::Threads)
+target_link_libraries(hwtrace_base PRIVATE Boost::headers)

@@ -1,0 +1,1 @@
+hwtrace_layer(capture hwtrace_x86 hwtrace_image hwtrace_recording)

@@ -1,0 +1,7 @@
+find_package(CLI11 REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(hwtrace ${sources})
+target_link_libraries(hwtrace PRIVATE hwtrace_api CLI11::CLI11)
+target_compile_definitions(hwtrace PRIVATE HWTRACE_VERSION="${PROJECT_VERSION}")
+set_target_properties(hwtrace PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+install(TARGETS hwtrace)

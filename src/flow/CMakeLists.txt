@@ -1,0 +1,1 @@
+hwtrace_layer(flow hwtrace_x86 hwtrace_image hwtrace_recording)

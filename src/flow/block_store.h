@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory_resource>
+
+#include "flow/sink.h"
+
+namespace hwtrace::flow {
+
+// Owns and numbers the blocks and hops of one Decoder, whatever the protocol.
+class BlockStore {
+ public:
+  // `T` is Block or derives from it. Fills in the extent from `sizes`, which is copied.
+  template <typename T = Block>
+  T* new_block(Address start, Bytes sizes, BranchKind kind, Isa isa,
+               const image::Mapping* mapping) {
+    T* block = allocator_.new_object<T>();
+    auto* kept = allocator_.allocate_object<std::uint8_t>(sizes.size());
+    Address end = start;
+    for (std::size_t i = 0; i < sizes.size(); ++i) end += kept[i] = sizes[i];
+    static_cast<Block&>(*block) = {.start = start,
+                                   .last = end - sizes.back(),
+                                   .end = end,
+                                   .mapping = mapping,
+                                   .sizes = kept,
+                                   .instruction_count = static_cast<std::uint32_t>(sizes.size()),
+                                   .id = block_count_++,
+                                   .kind = kind,
+                                   .isa = isa};
+    return block;
+  }
+
+  // `T` is Hop or derives from it.
+  template <typename T = Hop>
+  T* new_hop(const Block* block, Address target, bool taken) {
+    T* hop = allocator_.new_object<T>();
+    static_cast<Hop&>(*hop) = {
+        .block = block, .target = target, .id = hop_count_++, .taken = taken};
+    return hop;
+  }
+
+ private:
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::polymorphic_allocator<> allocator_{&arena_};
+  std::uint32_t block_count_ = 0;
+  std::uint32_t hop_count_ = 0;
+};
+
+}  // namespace hwtrace::flow

@@ -1,0 +1,1 @@
+hwtrace_layer(image hwtrace_base)

@@ -1,0 +1,1 @@
+hwtrace_layer(output hwtrace_analysis)

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "hwtrace/types.h"
+
+namespace hwtrace::pt {
+
+// The packets of the Intel SDM, volume 3, "Intel Processor Trace", with their fields in `Packet`.
+enum class PacketKind : std::uint8_t {
+  pad,
+  tnt8,       // value: outcomes, the oldest in bit 0; extra: their number
+  tnt64,      // likewise
+  tip,        // value: the payload, not yet merged with the last IP; extra: the IPBytes field
+  tip_pge,    // likewise
+  tip_pgd,    // likewise
+  fup,        // likewise
+  mode_exec,  // value: bit 0 CS.L, 1 CS.D, 2 IF
+  mode_tsx,   // value: bit 0 InTX, 1 TXAbort
+  pip,        // value: CR3; flag: NR
+  vmcs,       // value: the VMCS address
+  tsc,        // value: 56 bits
+  tma,        // value: CTC; extra: the fast counter
+  mtc,        // value: 8 bits of CTC
+  cyc,        // value: cycles
+  cbr,        // value: core-to-bus ratio
+  psb,
+  psbend,
+  ovf,
+  stop,
+  mnt,     // value: payload
+  ptw,     // value: payload; extra: its size in bytes, 4 or 8; flag: a FUP follows
+  exstop,  // flag: a FUP follows
+  mwait,   // value: hints; extra: extensions
+  pwre,    // value: C-state in bits 7:4, sub-state in 3:0; flag: hardware-initiated
+  pwrx,    // value: last C-state in bits 7:4, deepest in 3:0; extra: wake reason
+  bbp,     // value: block type; extra: the size of its items in bytes, 4 or 8
+  bip,     // value: payload; extra: item id; flag: the payload has 4 bytes, not 8
+  bep,     // flag: a FUP follows
+  cfe,     // value: vector; extra: type; flag: a FUP follows
+  evd,     // value: payload; extra: type
+  trig,  // value: trigger bit vector; extra: bits 15:0 ICNT, 16 ICNTV, 17 MULT; flag: a FUP follows
+  invalid,    // no such packet
+  truncated,  // the trace ends inside it
+};
+
+inline constexpr std::size_t max_packet_size = 16;
+
+struct Packet {
+  PacketKind kind = PacketKind::invalid;
+  std::uint8_t size = 0;  // in bytes; the encoder ignores it
+  bool flag = false;
+  std::uint32_t extra = 0;
+  std::uint64_t value = 0;
+
+  bool operator==(const Packet&) const = default;
+};
+
+// The packet at the start of `bytes`. Between BBP and BEP, `block_item_size` is the BBP's item
+// size, since a BIP can be told from a TNT by nothing else.
+Packet parse_packet(Bytes bytes, unsigned block_item_size = 0);
+
+// The address in a TIP, TIP.PGE, TIP.PGD or FUP; `no_address` if it is suppressed.
+Address packet_address(const Packet& packet, Address last_ip);
+
+// "tnt.8", "tip.pge", "mode.exec"...
+std::string_view name_of(PacketKind kind);
+std::string payload_text(const Packet& packet);
+
+}  // namespace hwtrace::pt

@@ -1,0 +1,1 @@
+hwtrace_layer(recording hwtrace_pt)
