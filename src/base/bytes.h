@@ -42,6 +42,14 @@ constexpr std::uint64_t low_bits(unsigned count) {
   return count >= 64 ? ~std::uint64_t{0} : (std::uint64_t{1} << count) - 1;
 }
 
+// The `count` lowest bits of `value`, in the opposite order.
+constexpr std::uint64_t reverse_bits(std::uint64_t value, unsigned count) {
+  value = (value >> 1 & 0x5555555555555555) | (value & 0x5555555555555555) << 1;
+  value = (value >> 2 & 0x3333333333333333) | (value & 0x3333333333333333) << 2;
+  value = (value >> 4 & 0x0f0f0f0f0f0f0f0f) | (value & 0x0f0f0f0f0f0f0f0f) << 4;
+  return count == 0 ? 0 : __builtin_bswap64(value) >> (64 - count);
+}
+
 // `alignment` is a power of two.
 constexpr std::uint64_t align_up(std::uint64_t value, std::uint64_t alignment) {
   return (value + alignment - 1) & ~(alignment - 1);

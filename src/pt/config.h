@@ -24,6 +24,7 @@ struct TraceConfig {
   bool return_compression = true;  // false only if known to be off
   bool branches = true;            // BranchEn
   bool tnt = true;                 // false under TNT-disable
+  bool event_trace = false;        // EventEn
 };
 
 }  // namespace hwtrace::pt

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 
+#include "base/bytes.h"
 #include "hwtrace/types.h"
 
 namespace hwtrace::pt {
@@ -41,11 +43,18 @@ enum class PacketKind : std::uint8_t {
   cfe,     // value: vector; extra: type; flag: a FUP follows
   evd,     // value: payload; extra: type
   trig,  // value: trigger bit vector; extra: bits 15:0 ICNT, 16 ICNTV, 17 MULT; flag: a FUP follows
-  invalid,    // no such packet
-  truncated,  // the trace ends inside it
+  corrupt_tma,  // erratum SKZ84: a TMA with wrong fields, and a stray byte
+  invalid,      // no such packet
+  truncated,    // the trace ends inside it
 };
 
 inline constexpr std::size_t max_packet_size = 16;
+inline constexpr std::array<std::uint8_t, 16> psb_pattern = {2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82,
+                                                             2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82};
+inline constexpr std::uint32_t trig_counted = 1 << 16;
+inline constexpr std::uint32_t trig_multiple = 1 << 17;
+// By the IPBytes field, whose values 5 and 7 are reserved.
+inline constexpr std::array<std::uint8_t, 8> ip_payload_sizes = {0, 2, 4, 6, 6, 0, 8, 0};
 
 struct Packet {
   PacketKind kind = PacketKind::invalid;
@@ -62,10 +71,39 @@ struct Packet {
 Packet parse_packet(Bytes bytes, unsigned block_item_size = 0);
 
 // The address in a TIP, TIP.PGE, TIP.PGD or FUP; `no_address` if it is suppressed.
-Address packet_address(const Packet& packet, Address last_ip);
+constexpr Address packet_address(const Packet& packet, Address last_ip) {
+  if (packet.extra == 0) return no_address;
+  if (packet.extra == 3) return static_cast<std::int64_t>(packet.value << 16) >> 16;
+  return (last_ip & ~low_bits(8 * ip_payload_sizes[packet.extra])) | packet.value;
+}
+
+// The kind of the packet that carries an IP and begins with `header`; else `invalid`.
+constexpr PacketKind ip_packet_kind(std::uint8_t header) {
+  switch (header & 0x1f) {
+    case 0x0d:
+      return PacketKind::tip;
+    case 0x11:
+      return PacketKind::tip_pge;
+    case 0x01:
+      return PacketKind::tip_pgd;
+    case 0x1d:
+      return PacketKind::fup;
+    default:
+      return PacketKind::invalid;
+  }
+}
+
+constexpr bool carries_ip(PacketKind kind) {
+  return kind >= PacketKind::tip && kind <= PacketKind::fup;
+}
+
+constexpr bool carries_time(PacketKind kind) {
+  return kind >= PacketKind::tsc && kind <= PacketKind::cbr;
+}
 
 // "tnt.8", "tip.pge", "mode.exec"...
 std::string_view name_of(PacketKind kind);
+// For people: "0110" (oldest first, 1 for taken), "3: 7f12a4c01000", "cs.l, if"...
 std::string payload_text(const Packet& packet);
 
 }  // namespace hwtrace::pt

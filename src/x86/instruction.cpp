@@ -122,6 +122,11 @@ Instruction decode(Bytes code, Address address, Isa isa) {
   if (instruction.kind != BranchKind::none && decoded.raw.imm[0].is_relative) {
     instruction.target = address + decoded.length + decoded.raw.imm[0].value.u;
     if (isa != Isa::x86_64) instruction.target &= low_bits(32);
+    // The offset wraps within its segment. A trace does not give the segment's base; code that
+    // is large enough to wrap, such as firmware, has one that is a multiple of 64 KiB.
+    if (isa == Isa::x86_16 && decoded.operand_width == 16) {
+      instruction.target = (address & ~low_bits(16)) | (instruction.target & low_bits(16));
+    }
   }
   return instruction;
 }
