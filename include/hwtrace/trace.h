@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "hwtrace/event.h"
+#include "hwtrace/export.h"
+#include "hwtrace/read_options.h"
+
+namespace hwtrace {
+
+// An open recording and the code that it ran. Safe to read from several threads.
+class HWTRACE_API Trace {
+ public:
+  struct State;
+
+  // Recognises the kind of `path` from its content. "-" is standard input.
+  static Trace open(const std::string& path, const OpenOptions& options = {});
+
+  explicit Trace(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  // What is wrong with the file though it opened, one line each.
+  std::vector<std::string> warnings() const;
+
+  const State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+struct Query : DecodeOptions {
+  // Gets the part of the work that is done, from 0 to 1, from one thread at a time.
+  std::function<void(double)> progress;
+};
+
+// The gaps that share a cause.
+struct GapTotal {
+  GapReason reason = GapReason::none;
+  std::uint64_t count = 0;
+  Address address = no_address;  // the lowest at which one began
+  std::string advice;            // the cause and its fix; printable
+};
+
+// What the reader of an answer must know about it.
+struct Findings {
+  bool decoded = true;  // false if not one instruction could be decoded
+  std::vector<GapTotal> gaps;
+  std::vector<std::string> notes;  // printable
+};
+
+}  // namespace hwtrace

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "flow/scene.h"
+#include "hwtrace/trace.h"
+
+namespace hwtrace {
+
+struct Trace::State {
+  State(recording::Recording recording, const CodeOptions& code)
+      : scene(std::move(recording), code) {}
+
+  flow::Scene scene;
+};
+
+inline const flow::Scene& scene_of(const Trace& trace) { return trace.state().scene; }
+
+}  // namespace hwtrace

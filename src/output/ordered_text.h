@@ -1,0 +1,45 @@
+#pragma once
+
+#include <algorithm>
+
+#include "base/turns.h"
+#include "hwtrace/output.h"
+#include "output/text_buffer.h"
+
+namespace hwtrace::output {
+
+// One worker's share of a text that the jobs of parallel_in_turns() write in order.
+class OrderedText : public TextBuffer {
+ public:
+  OrderedText(Output& out, Turns& turns, unsigned workers)
+      : out_(out), turns_(turns), limit_(std::min(memory / workers, memory / 4)) {}
+
+  void begin_job(std::size_t index) { index_ = index; }
+
+  // Call it often: it keeps the buffer small.
+  void drain() {
+    if (size() >= chunk && (size() >= limit_ || turns_.has_come(index_))) flush();
+  }
+
+  void end_job() {
+    flush();
+    turns_.pass();
+  }
+
+ private:
+  static constexpr std::size_t chunk = 128 << 10;
+  static constexpr std::size_t memory = 64 << 20;
+
+  void flush() {
+    turns_.wait(index_);
+    out_.write(view());
+    clear();
+  }
+
+  Output& out_;
+  Turns& turns_;
+  std::size_t limit_;
+  std::size_t index_ = 0;
+};
+
+}  // namespace hwtrace::output
