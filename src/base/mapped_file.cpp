@@ -9,14 +9,18 @@
 
 namespace hwtrace {
 
-std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
+UniqueFd open_regular_file(const std::string& path) {
   // Opening a device can have effects of its own, so look first.
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0) fail_errno("cannot open {}", path);
   if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a regular file", path);
-  const UniqueFd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+  UniqueFd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
   if (!fd) fail_errno("cannot open {}", path);
-  return std::make_shared<const MappedFile>(fd.get(), path);
+  return fd;
+}
+
+std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
+  return std::make_shared<const MappedFile>(open_regular_file(path).get(), path);
 }
 
 MappedFile::MappedFile(int fd, const std::string& name) {

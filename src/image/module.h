@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,10 +10,17 @@
 
 namespace hwtrace::image {
 
+enum class SymbolKind : std::uint8_t {
+  function,
+  plt,      // a linker's stub: "puts@plt", or ".plt" for the part that binds lazily
+  unnamed,  // known only from unwind data, and named after its address: "sub_1a40"
+};
+
 struct Symbol {
   Address start = 0;  // a module address
   std::uint64_t size = 0;
   std::string_view linkage_name;
+  SymbolKind kind = SymbolKind::function;
 };
 
 struct SourceLine {
@@ -20,6 +28,28 @@ struct SourceLine {
   std::uint32_t line = 0;
   std::uint32_t column = 0;
   std::uint32_t discriminator = 0;
+};
+
+// The instructions from `start` up to `end` come from one place in the source.
+struct LineRow {
+  Address start = 0;
+  Address end = 0;  // equal to `start` if a later row has the same address
+  SourceLine source;
+  bool is_statement = false;
+};
+
+// A function as the debug information describes it.
+struct SourceFunction {
+  std::string_view name;  // demangled, without the parameter list
+  std::string_view linkage_name;
+  std::string_view file;  // where it is declared
+  std::uint32_t line = 0;
+  Address entry = 0;  // of this copy of it
+};
+
+struct SourceFrame {
+  SourceFunction function;
+  SourceLine position;  // in `function`: of the instruction, or of the call that was inlined
 };
 
 // A body of code and what is known about it: an ELF file, a kernel, a core, JIT or raw code.
@@ -31,11 +61,42 @@ class Module {
 
   virtual const std::string& path() const = 0;  // as the recording names it
   virtual Bytes build_id() const = 0;
-  virtual std::span<const Symbol> symbols() const = 0;  // functions, by ascending address
+  // Functions, by ascending address, one for each address.
+  virtual std::span<const Symbol> symbols() const = 0;
   virtual const Symbol* symbol_at(Address module_address) const = 0;
-  // Demangled, without the parameter list.
+  // Demangled, without the parameter list. A clone keeps its suffix: "ns::f.cold".
   virtual std::string_view name_of(const Symbol& symbol) const = 0;
-  virtual std::optional<SourceLine> line_at(Address module_address) const = 0;
+  // Those that have `name` as their name, linkage name or alias, or are clones of such a one.
+  virtual std::vector<const Symbol*> symbols_named(std::string_view /*name*/) const { return {}; }
+
+  virtual std::optional<SourceLine> line_at(Address /*module_address*/) const { return {}; }
+  // The innermost inlined function first, the one that has a frame last. Empty without DWARF.
+  virtual std::vector<SourceFrame> frames_at(Address /*module_address*/) const { return {}; }
+  // By ascending address, without code that the linker dropped.
+  virtual std::vector<LineRow> line_table() const { return {}; }
+  // Those with code of their own, by ascending entry.
+  virtual std::vector<SourceFunction> source_functions() const { return {}; }
+  // Whether the compiler inlined a function of this name somewhere. Reads all DWARF.
+  virtual bool inlines(std::string_view /*name*/) const { return false; }
+  // Where exceptions are caught or cleaned up after, ascending.
+  virtual std::span<const Address> landing_pads() const { return {}; }
+
+  // The file's own bytes from an address to the end of its segment, whether they ran or not.
+  virtual Bytes file_code_at(Address /*module_address*/) const { return {}; }
+  virtual std::optional<std::uint64_t> offset_of(Address /*module_address*/) const { return {}; }
+  // The module address of the first of `size` bytes that are mapped from `offset` in the file.
+  virtual Address address_of(std::uint64_t offset, std::uint64_t /*size*/) const { return offset; }
+  // The module address of the file's first byte; 0 if there is no file.
+  virtual Address base() const { return 0; }
 };
+
+// An executable or library on this machine. Throws if it is not one.
+std::unique_ptr<Module> open_elf(const std::string& path);
+
+// Without the parameter list; `linkage_name` itself if it is not mangled.
+std::string demangle(std::string_view linkage_name);
+// "f" for "f.isra.0", "f.cold" and the like.
+std::string_view without_clone_suffix(std::string_view name);
+std::string hex_of(Bytes build_id);
 
 }  // namespace hwtrace::image

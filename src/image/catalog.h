@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <tuple>
+#include <vector>
+
+#include "image/address_space.h"
+#include "image/elf_module.h"
+#include "image/file_finder.h"
+
+namespace hwtrace::image {
+
+// Owns the modules, code and mappings of one recording, so that address spaces can share them.
+class Catalog {
+ public:
+  template <typename T, typename... Args>
+  T& make(Args&&... args) {
+    auto made = std::make_shared<T>(std::forward<Args>(args)...);
+    owned_.push_back(made);
+    return *made;
+  }
+
+  // The one module for a recorded file. `finder` must outlive this.
+  const ElfModule& recorded_file(const FileFinder& finder, const std::string& path, Bytes build_id,
+                                 std::int32_t pid);
+  const ElfModule& given_file(const FileFinder& finder, std::shared_ptr<const ElfFile> file);
+  // The one mapping of this part of a file at this address.
+  const LazyMapping& file_mapping(const ElfModule& module, Address start, Address end,
+                                  std::uint64_t offset);
+
+  // Code that has no file, at its run-time address.
+  Mapping memory_mapping(const Module& module, Address start, Bytes bytes);
+  Bytes keep_file(const std::string& path);
+
+  // Maps an executable's or library's code, moved by `bias`; or all of a core's memory.
+  void place(const ElfModule& module, Address bias, AddressSpace& space);
+
+ private:
+  std::vector<std::shared_ptr<const void>> owned_;
+  std::map<std::tuple<const FileFinder*, std::string, std::string>, const ElfModule*> files_;
+  std::map<std::tuple<const Module*, Address, Address, std::uint64_t>, LazyMapping> mappings_;
+};
+
+}  // namespace hwtrace::image

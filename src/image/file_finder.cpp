@@ -1,0 +1,188 @@
+#include "image/file_finder.h"
+
+#include <dlfcn.h>
+#include <elfutils/debuginfod.h>
+#include <elfutils/libdwelf.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <deque>
+#include <filesystem>
+
+#include "base/fail.h"
+#include "base/unique_fd.h"
+#include "image/module.h"
+
+namespace hwtrace::image {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t recorded_build_id_size = 20;
+constexpr int max_symbolic_links = 40;
+
+std::shared_ptr<const ElfFile> try_elf(const std::optional<std::string>& path) {
+  try {
+    return path && !path->empty() ? std::make_shared<const ElfFile>(*path) : nullptr;
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+std::shared_ptr<const ElfFile> try_build(const std::optional<std::string>& path, Bytes build_id) {
+  auto file = try_elf(path);
+  return file != nullptr && same_build(build_id, file->build_id()) ? file : nullptr;
+}
+
+std::string build_id_path(Bytes build_id) { return ".build-id/" + hex_of(build_id).insert(2, "/"); }
+
+// Downloads a file if the user has named servers. The library is loaded only then, since it and
+// its TLS stack would double the time that every command takes to start.
+std::optional<std::string> ask_debuginfod(const char* request, Bytes build_id) {
+  const char* servers = std::getenv(DEBUGINFOD_URLS_ENV_VAR);
+  if (servers == nullptr || *servers == '\0') return std::nullopt;
+  void* library = ::dlopen(DEBUGINFOD_SONAME, RTLD_NOW);
+  if (library == nullptr) return std::nullopt;
+  const auto begin =
+      reinterpret_cast<decltype(&debuginfod_begin)>(::dlsym(library, "debuginfod_begin"));
+  const auto end = reinterpret_cast<decltype(&debuginfod_end)>(::dlsym(library, "debuginfod_end"));
+  const auto find =
+      reinterpret_cast<decltype(&debuginfod_find_executable)>(::dlsym(library, request));
+  const std::unique_ptr<debuginfod_client, decltype(end)> client(begin(), end);
+  if (client == nullptr) return std::nullopt;
+  char* path = nullptr;
+  const UniqueFd fd(find(client.get(), build_id.data(), static_cast<int>(build_id.size()), &path));
+  const std::unique_ptr<char, decltype(&std::free)> owner(path, std::free);
+  return fd ? std::optional<std::string>(path) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> resolve_under(const std::string& root, const std::string& path) {
+  const fs::path whole(path);
+  std::deque<fs::path> pending(whole.begin(), whole.end());
+  fs::path done;
+  std::error_code error;
+  for (int links = 0; !pending.empty();) {
+    const fs::path name = std::move(pending.front());
+    pending.pop_front();
+    if (name.has_root_directory()) {
+      done.clear();
+    } else if (name == "..") {
+      done = done.parent_path();
+    } else if (name != "." && !name.empty()) {
+      const fs::file_status status = fs::symlink_status(root / done / name, error);
+      if (error) return std::nullopt;
+      if (!fs::is_symlink(status)) {
+        done /= name;
+        continue;
+      }
+      const fs::path target = fs::read_symlink(root / done / name, error);
+      if (error || ++links > max_symbolic_links) return std::nullopt;
+      pending.insert(pending.begin(), target.begin(), target.end());
+    }
+  }
+  return root / done;
+}
+
+bool same_build(Bytes recorded, Bytes actual) {
+  const auto significant = [](Bytes id) {
+    id = id.first(std::min(id.size(), recorded_build_id_size));
+    while (!id.empty() && id.back() == 0) id = id.first(id.size() - 1);
+    return id;
+  };
+  return std::ranges::equal(significant(recorded), significant(actual));
+}
+
+std::string FileFinder::cached_path(Bytes build_id, std::string_view name) {
+  const char* home = std::getenv("HOME");
+  const char* chosen = std::getenv("PERF_BUILDID_DIR");
+  if (build_id.empty() || (home == nullptr && chosen == nullptr)) return {};
+  return fs::path(chosen != nullptr ? chosen : std::string(home) + "/.debug") /
+         build_id_path(build_id) / name;
+}
+
+std::optional<std::string> FileFinder::local_path(const std::string& path) const {
+  if (!places_.root.empty()) return resolve_under(places_.root, path);
+  std::error_code error;
+  return fs::exists(path, error) ? std::optional(path) : std::nullopt;
+}
+
+std::shared_ptr<const ElfFile> FileFinder::find_by_build_id(const std::string& path, Bytes build_id,
+                                                            std::int32_t pid) const {
+  for (const char* name : {"elf", "vdso"}) {
+    if (auto file = try_build(cached_path(build_id, name), build_id)) return file;
+  }
+  if (pid > 0 && places_.root.empty() && places_.is_this_machine) {
+    // A process in a container may still be there, with its own view of the files.
+    const std::string root = fmt::format("/proc/{}/root", pid);
+    if (auto file = try_build(resolve_under(root, path), build_id)) return file;
+  }
+  return try_build(ask_debuginfod("debuginfod_find_executable", build_id), build_id);
+}
+
+std::shared_ptr<const ElfFile> FileFinder::find_code(const std::string& path, Bytes build_id,
+                                                     std::int32_t pid) const {
+  std::shared_ptr<const ElfFile> other_build;
+  for (const auto& file : places_.supplied) {
+    const bool same_name = fs::path(file->name()).filename() == fs::path(path).filename();
+    if (build_id.empty() ? same_name : same_build(build_id, file->build_id())) return file;
+    if (same_name) other_build = file;
+  }
+  const bool may_use_path = places_.is_this_machine || !places_.root.empty() || !build_id.empty();
+  const auto local = may_use_path && path.starts_with('/') ? local_path(path) : std::nullopt;
+  std::string problem = fmt::format("{} was not found", path);
+  try {
+    auto file = local ? std::make_shared<const ElfFile>(*local) : nullptr;
+    if (file != nullptr && (build_id.empty() || same_build(build_id, file->build_id())))
+      return file;
+    if (other_build == nullptr) other_build = file;
+  } catch (const Error& error) {
+    problem = error.what();
+    problem.resize(std::min(problem.size(), problem.rfind(';')));
+  }
+  if (!build_id.empty()) {
+    if (auto file = find_by_build_id(path, build_id, pid)) return file;
+  }
+  if (other_build != nullptr) {
+    const Bytes found = other_build->build_id();
+    problem =
+        fmt::format("{} has {}, but {} was recorded", other_build->name(),
+                    found.empty() ? "no build id" : "build id " + hex_of(found), hex_of(build_id));
+  }
+  fail("{}; supply the file that ran with --elf FILE or {} DIR", problem, places_.root_option);
+}
+
+std::shared_ptr<const ElfFile> FileFinder::find_debug_file(const ElfFile& file,
+                                                           const std::string& path) const {
+  const Bytes build_id = file.build_id();
+  if (!build_id.empty()) {
+    const std::string packaged = "/usr/lib/debug/" + build_id_path(build_id) + ".debug";
+    for (const auto& candidate : {local_path(packaged), std::optional(packaged),
+                                  std::optional(cached_path(build_id, "debug"))}) {
+      if (auto found = try_build(candidate, build_id)) return found;
+    }
+  }
+  GElf_Word checksum = 0;
+  const char* link = [&] {
+    const std::scoped_lock lock(file.libelf_mutex());
+    return dwelf_elf_gnu_debuglink(file.handle(), &checksum);
+  }();
+  if (link != nullptr) {
+    const fs::path name = fs::path(link).filename();
+    const std::string folder = fs::path(path).parent_path();
+    for (const auto& candidate : {resolve_under(fs::absolute(file.name()).parent_path(), name),
+                                  local_path(folder / name), local_path(folder / (".debug" / name)),
+                                  local_path(("/usr/lib/debug/" + folder) / name)}) {
+      auto found = try_build(candidate, build_id);
+      if (found == nullptr) continue;
+      const Bytes bytes = found->bytes_at(0);
+      if (!build_id.empty() || crc32_z(0, bytes.data(), bytes.size()) == checksum) return found;
+    }
+  }
+  if (build_id.empty()) return nullptr;
+  return try_build(ask_debuginfod("debuginfod_find_debuginfo", build_id), build_id);
+}
+
+}  // namespace hwtrace::image

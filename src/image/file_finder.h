@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "image/elf_file.h"
+
+namespace hwtrace::image {
+
+// Where `path` leads if `root` is taken as "/": neither ".." nor a symbolic link leaves `root`.
+// Nothing if there is no such file.
+std::optional<std::string> resolve_under(const std::string& root, const std::string& path);
+
+// Whether two build ids are the same. Recordings cut them, or pad them with zeros, to 20 bytes.
+bool same_build(Bytes recorded, Bytes actual);
+
+// Finds the files that a recording of one machine names.
+class FileFinder {
+ public:
+  struct Places {
+    std::string root;                       // empty: this machine's own
+    std::string root_option = "--sysroot";  // the option that sets it
+    bool is_this_machine = true;            // false: without a root, only a build id identifies
+    std::vector<std::shared_ptr<const ElfFile>> supplied;
+  };
+
+  FileFinder() = default;
+  explicit FileFinder(Places places) : places_(std::move(places)) {}
+
+  // The file that `pid` knew as `path`. If the id is not empty, only that build will do.
+  // Throws an Error that says why it is missing and what supplies it.
+  std::shared_ptr<const ElfFile> find_code(const std::string& path, Bytes build_id,
+                                           std::int32_t pid = -1) const;
+  // The separate file with the symbols and DWARF of `file`, recorded as `path`; or null.
+  std::shared_ptr<const ElfFile> find_debug_file(const ElfFile& file,
+                                                 const std::string& path) const;
+  // Where a recorded path is on this machine, if it exists.
+  std::optional<std::string> local_path(const std::string& path) const;
+  // A file in perf's build-id cache, such as "kallsyms"; it may not exist.
+  static std::string cached_path(Bytes build_id, std::string_view name);
+
+ private:
+  std::shared_ptr<const ElfFile> find_by_build_id(const std::string& path, Bytes build_id,
+                                                  std::int32_t pid) const;
+
+  Places places_;
+};
+
+}  // namespace hwtrace::image
