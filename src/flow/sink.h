@@ -49,6 +49,12 @@ struct Context {
   }
 };
 
+// After such an event, the target of the last hop is not what runs next.
+constexpr bool breaks_flow(EventKind kind) {
+  return kind == EventKind::disabled || kind == EventKind::async_disabled ||
+         kind == EventKind::async_branch || kind == EventKind::gap;
+}
+
 // Receives the flow in order. Times are 0 in a stream that has none, and never go back in one.
 class Sink {
  public:

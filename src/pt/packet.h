@@ -101,6 +101,36 @@ constexpr bool carries_time(PacketKind kind) {
   return kind >= PacketKind::tsc && kind <= PacketKind::cbr;
 }
 
+// It can be part of a PSB+, and does not move the flow.
+constexpr bool is_status(PacketKind kind) {
+  return (kind >= PacketKind::mode_exec && kind <= PacketKind::cbr) || kind == PacketKind::pad ||
+         kind == PacketKind::mnt || kind == PacketKind::corrupt_tma;
+}
+
+// From the value of a MODE.Exec.
+constexpr Isa isa_of(std::uint64_t mode) {
+  if ((mode & 1) != 0) return Isa::x86_64;
+  return (mode & 2) != 0 ? Isa::x86_32 : Isa::x86_16;
+}
+constexpr bool interrupt_flag_of(std::uint64_t mode) { return (mode & 4) != 0; }
+
+enum class CfeType : std::uint8_t {
+  interrupt = 1,
+  iret,
+  smi,
+  rsm,
+  sipi,
+  init,
+  vm_entry,
+  vm_exit,
+  vm_exit_interrupt,
+  shutdown,
+  user_interrupt = 12,
+  uiret,
+  software_interrupt,
+  syscall,
+};
+
 // "tnt.8", "tip.pge", "mode.exec"...
 std::string_view name_of(PacketKind kind);
 // For people: "0110" (oldest first, 1 for taken), "3: 7f12a4c01000", "cs.l, if"...

@@ -30,10 +30,13 @@ std::string outcomes_text(const Packet& tnt) {
 }
 
 std::string cfe_text(const Packet& cfe) {
-  constexpr std::uint32_t types_with_vector = 1 << 1 | 1 << 9 | 1 << 12 | 1 << 14;
-  constexpr std::uint32_t sipi = 5;
-  if (cfe.extra == sipi) return fmt::format("{}: {:x}", cfe.extra, cfe.value);
-  if ((types_with_vector >> cfe.extra & 1) != 0) return fmt::format("{}: {}", cfe.extra, cfe.value);
+  using enum CfeType;
+  const auto type = static_cast<CfeType>(cfe.extra);
+  if (type == sipi) return fmt::format("{}: {:x}", cfe.extra, cfe.value);
+  if (type == interrupt || type == vm_exit_interrupt || type == user_interrupt ||
+      type == software_interrupt) {
+    return fmt::format("{}: {}", cfe.extra, cfe.value);
+  }
   return std::to_string(cfe.extra);
 }
 

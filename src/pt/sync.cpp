@@ -68,8 +68,9 @@ PsbHeader read_psb_header(const Rope& trace, std::uint64_t psb_offset) {
       header.has_fup = true;
     } else if (packet.kind == pip) {
       header.in_guest = packet.flag;
-    } else if (packet.kind != pad && packet.kind != mnt &&
-               (packet.kind < mode_exec || packet.kind > cbr)) {
+    } else if (packet.kind == vmcs) {
+      header.vmcs = packet.value;
+    } else if (!is_status(packet.kind)) {
       break;
     }
   }

@@ -17,6 +17,7 @@ struct PsbHeader {
   std::optional<Ticks> tsc;  // 56 bits
   bool has_fup = false;      // tracing is on
   bool in_guest = false;
+  Address vmcs = no_address;
 };
 
 PsbHeader read_psb_header(const Rope& trace, std::uint64_t psb_offset);

@@ -1,0 +1,155 @@
+#include "flow/code_cache.h"
+
+#include <algorithm>
+
+namespace hwtrace::flow {
+namespace {
+
+constexpr std::size_t max_block_instructions = 256;
+constexpr Address code_page_size = 4096;
+static_assert(max_block_instructions * x86::max_instruction_size <= code_page_size);
+
+bool is_same_place(const image::Mapping* a, const image::Mapping* b) {
+  return a == b || (a != nullptr && b != nullptr && a->module == b->module && a->bias == b->bias);
+}
+
+}  // namespace
+
+Nanoseconds CodeCache::next_change() const {
+  const auto changes = space_.changes();
+  return changes_applied_ < changes.size() ? changes[changes_applied_].time : end_of_time;
+}
+
+void CodeCache::move_to(Nanoseconds time) {
+  const auto changes = space_.changes();
+  if (time < next_change() &&
+      (changes_applied_ == 0 || changes[changes_applied_ - 1].time <= time)) {
+    return;
+  }
+  const std::size_t due =
+      std::ranges::upper_bound(changes, time, {}, &image::CodeChange::time) - changes.begin();
+  const std::size_t applied = std::exchange(changes_applied_, due);
+  if (blocks_.empty()) return;
+  for (std::size_t i = std::min(applied, due); i < std::max(applied, due); ++i) {
+    drop_changed_blocks(changes[i]);
+  }
+}
+
+// Until the next change code is only added, so the last moment before it shows all of it. That
+// makes the view independent of how exactly the trace's time is known.
+image::AddressSpace::Hit CodeCache::find(Address address) const {
+  return space_.find(address, next_change() - 1);
+}
+
+Bytes CodeCache::code_at(Address address) const {
+  const auto [mapping, end] = find(address);
+  if (mapping == nullptr) return {};
+  const Bytes code = mapping->code_at(address);
+  return code.first(std::min<std::uint64_t>(code.size(), end - address));
+}
+
+bool CodeCache::is_unchanged(const PtBlock& block) const {
+  const std::size_t size = block.end - block.start;
+  const Bytes now = code_at(block.start);
+  const Bytes before = block.mapping->code_at(block.start);
+  return is_same_place(find(block.start).mapping, block.mapping) && now.size() >= size &&
+         before.size() >= size && std::ranges::equal(now.first(size), before.first(size));
+}
+
+// A JIT's new version of a page mostly repeats the old one, so only real changes count.
+void CodeCache::drop_changed_blocks(const image::CodeChange& change) {
+  auto page = blocks_by_page_.lower_bound(std::max<Address>(change.start / code_page_size, 1) - 1);
+  for (; page != blocks_by_page_.end() && page->first <= (change.end - 1) / code_page_size;
+       ++page) {
+    const std::size_t dropped = std::erase_if(page->second, [&](PtBlock* block) {
+      block->stale =
+          block->start < change.end && block->end > change.start && !is_unchanged(*block);
+      if (block->stale) blocks_.erase(block->start);
+      return block->stale;
+    });
+    if (dropped != 0) version_ = ++versions_;
+  }
+}
+
+x86::Instruction CodeCache::decode_across_mappings(Address address) const {
+  std::array<std::uint8_t, x86::max_instruction_size> joined{};
+  std::size_t size = 0;
+  while (size < joined.size()) {
+    const Bytes part = code_at(address + size);
+    if (part.empty()) break;
+    const std::size_t count = std::min(part.size(), joined.size() - size);
+    std::copy_n(part.data(), count, &joined[size]);
+    size += count;
+  }
+  return x86::decode(Bytes(joined).first(size), address, isa_);
+}
+
+PtBlock* CodeCache::decode_block(Address start) {
+  std::array<std::uint8_t, max_block_instructions> sizes;
+  std::size_t count = 0;
+  x86::Instruction last;
+  Bytes code = code_at(start);
+  for (Address address = start; !code.empty() && count < sizes.size(); address += last.size) {
+    x86::Instruction next = x86::decode(code, address, isa_);
+    if (next.status == x86::DecodeStatus::cut_short) next = decode_across_mappings(address);
+    if (next.status != x86::DecodeStatus::ok) break;
+    last = next;
+    sizes[count++] = last.size;
+    if (last.kind != BranchKind::none || last.writes_cr3 || last.is_ptwrite) break;
+    code = code.subspan(std::min<std::size_t>(last.size, code.size()));
+  }
+  if (count == 0) return nullptr;
+  auto* block = store_.new_block<PtBlock>(start, Bytes(sizes).first(count), last.kind, isa_,
+                                          find(start).mapping);
+  block->target = last.target;
+  block->writes_cr3 = last.writes_cr3;
+  block->is_ptwrite = last.is_ptwrite;
+  return block;
+}
+
+PtBlock* CodeCache::known_block_at(Address address) const {
+  const auto known = blocks_.find(address);
+  return known == blocks_.end() ? nullptr : known->second;
+}
+
+PtBlock* CodeCache::block_at(Address address) {
+  if (PtBlock* known = known_block_at(address)) return known;
+  PtBlock* block = decode_block(address);
+  if (block == nullptr) return nullptr;
+  blocks_.emplace(address, block);
+  if (!space_.changes().empty()) blocks_by_page_[address / code_page_size].push_back(block);
+  return block;
+}
+
+GapReason CodeCache::why_no_block(Address address) const {
+  const bool unknown = decode_across_mappings(address).status == x86::DecodeStatus::unknown_opcode;
+  return unknown ? GapReason::unknown_opcode : GapReason::code_missing;
+}
+
+// A hop names the module of its target, so other code there needs another hop.
+PtHop* CodeCache::refresh(PtHop*& hop, const PtBlock& block, Address target, bool taken) {
+  const image::Mapping* mapping = target == no_address ? nullptr : find(target).mapping;
+  if (hop == nullptr || !is_same_place(hop->target_mapping, mapping)) {
+    hop = store_.new_hop<PtHop>(&block, target, taken);
+    hop->target_mapping = mapping;
+  }
+  return hop;
+}
+
+PtHop* CodeCache::exit_to(const PtBlock& block, Address target) {
+  const bool taken = block.kind != BranchKind::none && block.kind != BranchKind::conditional;
+  return refresh(told_exits_[{&block, target}], block, target, taken);
+}
+
+PtHop* CodeCache::prefix(const PtBlock& block, std::uint32_t count) {
+  PtHop*& hop = prefixes_[{&block, count}];
+  if (hop == nullptr) {
+    const Block* part =
+        store_.new_block(block.start, {block.sizes, count}, BranchKind::none, isa_, block.mapping);
+    hop = store_.new_hop<PtHop>(part, part->end, false);
+    hop->target_mapping = block.mapping;
+  }
+  return hop;
+}
+
+}  // namespace hwtrace::flow

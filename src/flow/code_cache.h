@@ -1,0 +1,91 @@
+#pragma once
+
+#include <tsl/robin_map.h>
+
+#include <array>
+#include <map>
+#include <vector>
+
+#include "flow/block_store.h"
+#include "x86/instruction.h"
+
+namespace hwtrace::flow {
+
+struct PtBlock;
+
+struct PtHop : Hop {
+  PtBlock* next = nullptr;  // the block at `target`, once it has run
+  const image::Mapping* target_mapping = nullptr;
+  std::uint64_t executions = 0;  // since the last flush
+  std::uint64_t cuts = 0;        // those that did not run on at `target`
+};
+
+struct PtBlock : Block {
+  Address target = no_address;       // of a direct branch
+  std::array<PtHop*, 2> exits = {};  // not taken, taken
+  bool writes_cr3 = false;           // the last instruction, which PIP binds to
+  bool is_ptwrite = false;           // the last instruction, which PTW binds to
+  bool stale = false;                // its code has changed
+  std::uint16_t variety = 0;         // how much memo its runs have used
+};
+
+// The x86 code of one address space in one mode, decoded into blocks on demand.
+class CodeCache {
+ public:
+  // `versions` is shared by all caches, so that no two ever have the same version.
+  CodeCache(const image::AddressSpace& space, Isa isa, BlockStore& store, std::uint32_t& versions)
+      : space_(space), isa_(isa), store_(store), versions_(versions), version_(++versions) {}
+
+  // Shows the code as it was at `time`, earlier or later than before.
+  void move_to(Nanoseconds time);
+  Nanoseconds next_change() const;
+  // Changes whenever a block goes stale.
+  std::uint32_t version() const { return version_; }
+
+  // Null if there is none; then why_no_block() says why.
+  PtBlock* block_at(Address address);
+  GapReason why_no_block(Address address) const;
+  // Null unless it was decoded before.
+  PtBlock* known_block_at(Address address) const;
+
+  // The way out of a block whose last instruction gives its own target, or is no branch.
+  PtHop* exit(PtBlock& block, bool taken) {
+    PtHop* hop = block.exits[taken];
+    if (hop != nullptr && hop->next != nullptr && !hop->next->stale) return hop;
+    return refresh(block.exits[taken], block, taken ? block.target : block.end, taken);
+  }
+  // The way out to a target that the trace gave, or left untold.
+  PtHop* exit_to(const PtBlock& block, Address target);
+  // The first `count` instructions of a block, fewer than all.
+  PtHop* prefix(const PtBlock& block, std::uint32_t count);
+
+ private:
+  using HopKey = std::pair<const Block*, Address>;
+  struct Hash {
+    std::size_t operator()(Address address) const { return address * 0x9e3779b97f4a7c15 >> 32; }
+    std::size_t operator()(const HopKey& key) const {
+      return (*this)(key.first->last * 61 + key.second);
+    }
+  };
+
+  image::AddressSpace::Hit find(Address address) const;
+  Bytes code_at(Address address) const;
+  x86::Instruction decode_across_mappings(Address address) const;
+  PtBlock* decode_block(Address start);
+  PtHop* refresh(PtHop*& hop, const PtBlock& block, Address target, bool taken);
+  bool is_unchanged(const PtBlock& block) const;
+  void drop_changed_blocks(const image::CodeChange& change);
+
+  const image::AddressSpace& space_;
+  Isa isa_;
+  BlockStore& store_;
+  std::uint32_t& versions_;
+  std::uint32_t version_;
+  std::size_t changes_applied_ = 0;
+  tsl::robin_map<Address, PtBlock*, Hash> blocks_;
+  std::map<Address, std::vector<PtBlock*>> blocks_by_page_;  // only if the code ever changes
+  tsl::robin_map<HopKey, PtHop*, Hash> told_exits_;
+  tsl::robin_map<HopKey, PtHop*, Hash> prefixes_;
+};
+
+}  // namespace hwtrace::flow

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "flow/memo.h"
+#include "flow/return_stack.h"
+#include "flow/walker.h"
+
+namespace hwtrace::flow {
+
+// What a Decoder has learnt about x86 code, shared by all the streams that it decodes.
+class PtKnowledge {
+ public:
+  PtKnowledge(BlockStore& store, std::size_t memo_bytes) : store_(store), memo_(memo_bytes) {}
+
+  CodeCache& code(const image::AddressSpace& space, Isa isa) {
+    return caches_.try_emplace({&space, isa}, space, isa, store_, versions_).first->second;
+  }
+  Memo& memo() { return memo_; }
+
+ private:
+  BlockStore& store_;
+  Memo memo_;
+  std::uint32_t versions_ = 0;
+  std::map<std::pair<const image::AddressSpace*, Isa>, CodeCache> caches_;
+};
+
+// The place in a batch. Outcomes and tokens move apart, since a TIP can be deferred.
+struct BatchCursor {
+  const pt::Batch* batch = nullptr;
+  const pt::Token* token = nullptr;
+  std::uint32_t outcome = 0;
+
+  std::uint32_t outcomes_due() const { return token->outcomes_before - outcome; }
+};
+
+struct Failure {
+  GapReason reason = GapReason::none;
+  Address at = no_address;
+
+  explicit operator bool() const { return reason != GapReason::none; }
+};
+
+// Follows one stream through the code: it holds the IP and the return stack, takes each step from
+// the Memo or else from the Walker, and passes the hops on or counts them.
+class Follower {
+ public:
+  Follower(PtKnowledge& knowledge, const pt::TraceConfig& config)
+      : knowledge_(knowledge), memo_(knowledge.memo()), config_(config), walker_(config) {}
+
+  // While `counting`, hops are counted in the Memo and the sink gets only events.
+  void set_output(Sink& sink, bool counting);
+  void set_time(Nanoseconds time);
+  // Uses the code that `context` had at `time`, and returns when that next changes.
+  Nanoseconds set_context(const Context& context, Nanoseconds time);
+  void set_isa(Isa isa);
+  void report(Event event);
+  void flush();
+  void note_trace_bytes(std::size_t bytes) { memo_.note_counted_bytes(bytes); }
+
+  BatchCursor& cursor() { return cursor_; }
+  Address ip() const { return ip_; }  // no_address while not following
+  Need need() const { return need_; }
+  const PtHop* last_hop() const { return last_hop_; }
+  Walker& walker() { return walker_; }
+
+  // Takes steps for as long as the memo has them. It goes past TIP packets and, while counting,
+  // past TIP.PGE and TIP.PGD.
+  void run_known_steps();
+  // One step of the outcomes that are due.
+  Failure take_outcomes();
+  Failure take_tip(Address target);
+  Failure take_disable(Address target);
+  void take_enable(Address target);
+  Failure take(const Walk& walk);
+
+  void jump_to(Address address);
+  void drop_outcomes() { cursor_.outcome = cursor_.token->outcomes_before; }
+  void forget_calls() { returns_.size = 0; }
+  // Notes that the flow did not run on at the target of the last hop.
+  void cut_last_hop();
+  // Takes the last hop's fate out of this Follower's hands.
+  PtHop* release_last_hop() { return std::exchange(last_hop_, nullptr); }
+
+ private:
+  static constexpr std::size_t hop_buffer_size = 1024;
+
+  template <bool Counting>
+  void run_known_steps();
+  template <typename WalkFunction>
+  Failure take_step(pt::PacketKind kind, std::uint64_t input, WalkFunction walk);
+  void take(Step& step);
+  void emit(std::span<PtHop* const> hops);
+  void choose_code();
+  std::uint8_t width_at(Address address) const;
+  void charge_variety(unsigned width, const Walk& walk) const;
+
+  PtKnowledge& knowledge_;
+  Memo& memo_;
+  const pt::TraceConfig& config_;
+  Walker walker_;
+  const Context* context_ = nullptr;
+  Nanoseconds code_time_ = 0;
+  Isa isa_ = Isa::x86_64;
+  std::array<std::uint32_t, 2> tags_ = {};  // for user and kernel addresses
+
+  BatchCursor cursor_;
+  Address ip_ = no_address;
+  Need need_ = Need::nothing;
+  unsigned width_ = 0;
+  Step* last_step_ = nullptr;  // the one that chose `width_`, if still valid
+  PtHop* last_hop_ = nullptr;
+  ReturnStack returns_;
+
+  Sink* sink_ = nullptr;
+  bool counting_ = false;
+  Nanoseconds time_ = 0;
+  std::size_t buffered_ = 0;
+  std::array<const Hop*, hop_buffer_size + Memo::hop_copy_block> buffer_;
+};
+
+}  // namespace hwtrace::flow

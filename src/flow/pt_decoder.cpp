@@ -1,0 +1,239 @@
+#include "flow/pt_decoder.h"
+
+#include <algorithm>
+
+#include "flow/selection.h"
+#include "pt/sync.h"
+
+namespace hwtrace::flow {
+namespace {
+
+using pt::PacketKind;
+
+// Seeking costs about as much as decoding this.
+constexpr std::uint64_t worthwhile_seek_bytes = 32 << 10;
+
+// Notes whether the first thing to happen is that code runs.
+class FirstSign final : public Sink {
+ public:
+  void on_context(const Context&, Nanoseconds) override {}
+  void on_hops(std::span<const Hop* const>, Nanoseconds) override { ran = ran.value_or(true); }
+  void on_event(const Event& event) override {
+    if (breaks_flow(event.kind)) ran = ran.value_or(false);
+  }
+
+  std::optional<bool> ran;
+};
+
+class NoSink final : public Sink {
+ public:
+  void on_context(const Context&, Nanoseconds) override {}
+  void on_hops(std::span<const Hop* const>, Nanoseconds) override {}
+  void on_event(const Event&) override {}
+};
+
+NoSink no_sink;
+
+}  // namespace
+
+PtDecoder::PtDecoder(const Task& task, PtKnowledge& knowledge, Sink& sink)
+    : task_(task),
+      trace_(task.stream.bytes),
+      sink_(&sink),
+      times_(task.scene, task.part.stream, task.stream),
+      follower_(knowledge, task.stream.pt),
+      rules_(follower_, task.stream, task.resume, [this] { locate(); }),
+      lexer_(trace_, pt::errata_of(task.stream.pt.cpu)),
+      clock_(task.stream.pt.clock, pt::errata_of(task.stream.pt.cpu)) {
+  std::uint64_t begin = task.part.begin;
+  if (task.from != 0 && task.stream.timed) begin = times_.last_before(task.from, begin);
+  first_psb_ = pt::find_psb(trace_, begin);
+  muted_ = begin != 0;
+  done_ = muted_ && first_psb_ >= std::min(task.part.end, trace_.size());
+  follower_.set_output(muted_ ? no_sink : sink, task.counting && !muted_);
+  if (done_) return;
+  locate();
+  // Replaying the PSB period before the part brings the clock and the rules into the state that
+  // they would have in one long run. Counts do not depend on that.
+  const bool replay = muted_ && !task.counting;
+  const std::uint64_t start =
+      replay ? pt::find_psb_before(trace_, first_psb_).value_or(first_psb_) : first_psb_;
+  const auto& losses = task.stream.losses;
+  if (muted_) next_loss_ = std::ranges::upper_bound(losses, start) - losses.begin();
+  seek(start);
+}
+
+// It does not skip a loss: the batch is then empty, and next_batch() reports the loss.
+void PtDecoder::seek(std::uint64_t psb) {
+  const auto& losses = task_.stream.losses;
+  range_end_ =
+      next_loss_ < losses.size() ? std::min(losses[next_loss_], trace_.size()) : trace_.size();
+  lexer_.seek(std::min(psb, range_end_), range_end_);
+  clock_.forget_cycles();
+  *batch_.tokens() = {{PacketKind::pad}, 0, 0};
+  batch_.offset = lexer_.offset();
+  follower_.cursor() = {&batch_, batch_.tokens(), 0};
+}
+
+void PtDecoder::locate() {
+  const Nanoseconds time = task_.stream.timed ? now_ : end_of_time;
+  const Context* before = stint_.context;
+  stint_ = task_.scene.locate(task_.part.stream, time, rules_.cpu());
+  deadline_ = std::min(stint_.until, follower_.set_context(*stint_.context, time));
+  if (muted_ || (context_told_ && stint_.context == before)) return;
+  follower_.flush();
+  sink_->on_context(*stint_.context, now_);
+  context_told_ = true;
+}
+
+// A guest can run inside any of its host's stints, so only those of a plain host are skipped.
+void PtDecoder::skip_unselected() {
+  if (selects(task_.selection, *stint_.context) || !task_.stream.timed) return;
+  const auto contexts = task_.scene.contexts_of(task_.part.stream);
+  const auto differs = [&](const Context* other) {
+    return other->machine != stint_.context->machine;
+  };
+  if (rules_.cpu().vmcs != no_address || std::ranges::any_of(contexts, differs)) return;
+  const std::uint64_t here = lexer_.offset();
+  const std::uint64_t psb = times_.last_before(stint_.until, here);
+  if (psb < here + worthwhile_seek_bytes || psb >= range_end_) return;
+  rules_.restart();
+  seek(psb);
+}
+
+// MTC and CYC matter only between the last PSB before a deadline and the deadline.
+std::uint64_t PtDecoder::cycles_unneeded_until() {
+  if (task_.with_time) return 0;
+  if (!task_.stream.timed) return trace_.size();
+  // Where CR3 can change the context, the next deadline is not known ahead.
+  const bool one_context = task_.scene.contexts_of(task_.part.stream).size() == 1;
+  if (!clock_.has_tsc() || (rules_.cpu().cr3 != no_address && !one_context)) return 0;
+  const Nanoseconds deadline =
+      std::min({deadline_, until_, now_ < task_.from ? task_.from : end_of_time});
+  if (deadline == end_of_time) return trace_.size();
+  if (std::exchange(quiet_deadline_, deadline) != deadline) {
+    quiet_until_ = times_.last_before(deadline, lexer_.offset());
+  }
+  return quiet_until_;
+}
+
+bool PtDecoder::next_batch() {
+  if (lexer_.at_end()) {
+    if (next_loss_ == task_.stream.losses.size()) return false;
+    rules_.break_trace(GapReason::data_lost, range_end_);
+    ++next_loss_;
+    seek(pt::find_psb(trace_, range_end_));
+    return true;
+  }
+  BatchCursor& cursor = follower_.cursor();
+  pt::Lexer::Request request{.limit = range_end_};
+  if (cursor.outcomes_due() <= pt::max_outcomes) {
+    request.carried = batch_.outcomes_at(cursor.outcome, cursor.outcomes_due());
+  } else {  // a TIP is deferred past one TNT packet at most
+    rules_.break_trace(GapReason::mismatch, lexer_.offset());
+  }
+  if (const std::uint64_t quiet = cycles_unneeded_until(); quiet > lexer_.offset()) {
+    request.limit = std::min(range_end_, quiet);
+    request.with_cycles = false;
+    clock_.forget_cycles();
+  }
+  lexer_.next(request, batch_);
+  cursor = {&batch_, batch_.tokens(), 0};
+  follower_.note_trace_bytes(lexer_.offset() - batch_.offset);
+  return true;
+}
+
+void PtDecoder::note_time() {
+  if (const auto tsc = std::exchange(fresh_tsc_, std::nullopt)) {
+    correction_ = times_.correction(*tsc, now_, rules_.latest_cpu());
+  }
+  if (!clock_.has_tsc()) return;
+  now_ = std::max(now_, task_.stream.time.to_nanoseconds(clock_.ticks() + correction_));
+  now_ = std::min(now_, end_of_time - 1);
+  follower_.set_time(now_);
+}
+
+void PtDecoder::pass_boundaries() {
+  if (muted_ && last_psb_ >= first_psb_) {
+    muted_ = false;
+    follower_.set_output(*sink_, task_.counting);
+    context_told_ = false;
+    locate();
+  }
+  done_ = last_psb_ >= task_.part.end;
+}
+
+void PtDecoder::take_token() {
+  BatchCursor& cursor = follower_.cursor();
+  const pt::Packet& packet = cursor.token->packet;
+  const std::uint64_t offset = batch_.offset + cursor.token->offset;
+  const bool was_in_psb = rules_.in_psb();
+  if (packet.kind == PacketKind::invalid) {
+    rules_.break_trace(GapReason::bad_packet, offset);
+    // A damaged packet can have swallowed the start of a PSB.
+    const std::uint64_t back = offset - std::min<std::uint64_t>(offset, pt::max_packet_size);
+    seek(pt::find_psb(trace_, std::max(back, last_psb_ + 1)));
+    if (was_in_psb) pass_boundaries();
+    return;
+  }
+  if (packet.kind >= PacketKind::tsc && packet.kind <= PacketKind::ovf) {
+    clock_.apply(packet);
+    if (packet.kind == PacketKind::tsc) fresh_tsc_ = packet.value;
+    if (packet.kind == PacketKind::psb) last_psb_ = offset;
+    // A TSC in a PSB+ is the host's or a guest's, as a later packet of the PSB+ says.
+    const Nanoseconds before = now_;
+    if (was_in_psb ? packet.kind == PacketKind::psbend : packet.kind <= PacketKind::cyc)
+      note_time();
+    // What a PSBEND gives has the new time, so other streams and contexts get their turn first.
+    if (was_in_psb && now_ != before) return;
+  }
+  if (packet.kind < PacketKind::tsc || packet.kind > PacketKind::cyc) rules_.apply(packet, offset);
+  ++cursor.token;
+  if (was_in_psb && !rules_.in_psb()) pass_boundaries();
+}
+
+inline void PtDecoder::step() {
+  if (now_ >= deadline_) {
+    locate();
+    skip_unselected();
+  }
+  if (rules_.is_plain()) follower_.run_known_steps();
+  const BatchCursor& cursor = follower_.cursor();
+  if (cursor.outcomes_due() != 0 && follower_.need() != Need::deferred_tip) {
+    rules_.apply_outcomes(batch_.offset + cursor.token->offset);
+  } else if (cursor.token->packet.kind != PacketKind::pad) {
+    take_token();
+  } else if (!next_batch()) {
+    rules_.finish();
+    done_ = ended_ = true;
+  }
+}
+
+Nanoseconds PtDecoder::advance(Nanoseconds until) {
+  if (done_) return end_of_time;
+  // Another stream may have taken the sink, and the shared code, elsewhere.
+  context_told_ = false;
+  locate();
+  until_ = until;
+  while (!done_ && now_ < until) step();
+  follower_.flush();
+  return done_ ? end_of_time : now_;
+}
+
+bool PtDecoder::runs_on() {
+  if (ended_ || !rules_.following()) return false;
+  PtHop* last_hop = follower_.release_last_hop();
+  FirstSign sign;
+  sink_ = &sign;
+  follower_.set_output(sign, false);
+  task_.part.end = end_of_time;
+  done_ = false;
+  for (; !done_ && !sign.ran; follower_.flush()) step();
+  const bool ran = sign.ran.value_or(false);
+  if (!ran && task_.counting && last_hop != nullptr) ++last_hop->cuts;
+  sink_ = &no_sink;
+  follower_.set_output(no_sink, false);
+  return ran;
+}
+
+}  // namespace hwtrace::flow

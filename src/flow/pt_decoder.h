@@ -1,0 +1,71 @@
+#pragma once
+
+#include "flow/packet_rules.h"
+#include "flow/plan.h"
+#include "flow/stream_decoder.h"
+#include "flow/time_index.h"
+#include "pt/clock.h"
+
+namespace hwtrace::flow {
+
+// Decodes a part of an Intel PT stream: it feeds the lexer's batches to the rules, keeps the
+// time, and switches context and code when the time comes.
+class PtDecoder final : public StreamDecoder {
+ public:
+  struct Task {
+    const Scene& scene;
+    const recording::Stream& stream;
+    StreamPart part;
+    const Selection& selection;  // to skip what it leaves out; the sink must still filter
+    Nanoseconds from = 0;        // likewise
+    Resume resume = Resume::at_next_address;
+    bool with_time = true;
+    bool counting = false;  // count hops in the memo, and give the sink only events
+  };
+
+  PtDecoder(const Task& task, PtKnowledge& knowledge, Sink& sink);
+
+  Nanoseconds advance(Nanoseconds until) override;
+  bool runs_on() override;
+
+ private:
+  void seek(std::uint64_t psb);
+  std::uint64_t cycles_unneeded_until();
+  bool next_batch();
+  void take_token();
+  void note_time();
+  void locate();
+  void skip_unselected();
+  void pass_boundaries();
+  void step();
+
+  Task task_;
+  const Rope& trace_;
+  Sink* sink_;
+  TimeIndex times_;
+  Follower follower_;
+  PacketRules rules_;
+  pt::Lexer lexer_;
+  pt::Clock clock_;
+  pt::Batch batch_;
+
+  std::uint64_t range_end_ = 0;  // where the lexer stops: at a loss, or the end of the stream
+  std::size_t next_loss_ = 0;
+  std::uint64_t last_psb_ = 0;
+  std::uint64_t first_psb_ = 0;  // the output begins after this PSB+
+  bool muted_ = false;
+  bool done_ = false;
+  bool ended_ = false;  // the stream, not only the part
+
+  Ticks correction_ = 0;
+  std::optional<Ticks> fresh_tsc_;  // not yet corrected
+  Nanoseconds now_ = 0;
+  Nanoseconds until_ = 0;
+  Nanoseconds deadline_ = 0;  // for the context or its code
+  Stint stint_;
+  bool context_told_ = false;
+  Nanoseconds quiet_deadline_ = 0;
+  std::uint64_t quiet_until_ = 0;  // all before it is earlier than `quiet_deadline_`
+};
+
+}  // namespace hwtrace::flow

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "flow/code_cache.h"
+#include "pt/config.h"
+#include "pt/lexer.h"
+
+namespace hwtrace::flow {
+
+// What the flow waits for after a walk.
+enum class Need : std::uint8_t {
+  nothing,
+  return_address,  // the next outcome is a compressed return to a call made before the walk
+  deferred_tip,    // the next outcomes come after an indirect branch, whose TIP follows them
+  enable,          // tracing is off
+};
+
+// What one piece of trace says about the code: the hops that ran, and where that leaves the flow.
+struct Walk {
+  std::vector<PtHop*> hops;
+  std::vector<Address> calls;  // return addresses to push
+  bool pops = false;           // it returns from a call made before it
+  unsigned outcomes_used = 0;
+  Address next = no_address;
+  Need need = Need::nothing;
+  GapReason failure = GapReason::none;  // at `next`
+};
+
+// The rules of Intel PT control flow: which instructions ran, given a start and a packet.
+// Each walk depends only on its arguments and the code, which is what lets the Memo keep it.
+// The result is valid until the next walk.
+class Walker {
+ public:
+  explicit Walker(const pt::TraceConfig& config) : config_(config) {}
+
+  void set_code(CodeCache& user, CodeCache& kernel) { code_ = {&user, &kernel}; }
+  CodeCache& code_of(Address address) const { return *code_[address >> 63]; }
+
+  // Conditional branches and compressed returns. It can stop before it has used them all.
+  const Walk& by_outcomes(Address from, pt::Outcomes outcomes);
+  // To the next indirect or far branch, or return, which goes to `target`.
+  const Walk& by_tip(Address from, Address target);
+  // To the instruction that turns tracing off. `target` can be no_address.
+  const Walk& by_disable(Address from, Address target);
+  // Up to `address`, which does not run.
+  const Walk& to_address(Address from, Address address);
+  const Walk& by_count(Address from, std::uint64_t instructions);
+  // Through the next PTWRITE.
+  const Walk& through_ptwrite(Address from);
+  // Through the next write to CR3, if that comes before a branch that needs a packet.
+  const Walk& through_cr3_write(Address from);
+
+ private:
+  void begin(Address from);
+  PtBlock* next_block();
+  template <typename Predicate>
+  PtBlock* run_until(Predicate stops_at);
+  PtBlock* run_to_decision();
+  void push(PtHop* hop);
+  void take(PtBlock& block, bool taken);
+  void take_to(const PtBlock& block, Address target);
+  const Walk& fail(GapReason reason);
+  const Walk& mismatch(const PtBlock& block);
+  bool is_filtered_out(Address address) const;
+
+  const pt::TraceConfig& config_;
+  std::array<CodeCache*, 2> code_ = {};
+  Walk walk_;
+  PtHop* link_ = nullptr;  // the last hop, if it can keep a pointer to the next block
+};
+
+}  // namespace hwtrace::flow

@@ -1,0 +1,69 @@
+#include "pt/lexer.h"
+
+#include <algorithm>
+
+#include "pt/vector_lexer.h"
+
+namespace hwtrace::pt {
+namespace {
+
+// Unusual packets come in groups, and each costs the vector lexer the rest of its batch.
+constexpr std::size_t scalar_batch_bytes = 512;
+
+}  // namespace
+
+void Lexer::seek(std::uint64_t offset, std::uint64_t end) {
+  offset_ = offset;
+  end_ = end;
+  scalar_until_ = last_ip_ = 0;
+  parser_.reset();
+}
+
+void Lexer::next(const Request& request, Batch& batch) {
+  batch.offset = offset_;
+  const Bytes ahead = trace_.contiguous_at(offset_);
+  const std::size_t readable = std::min<std::uint64_t>(ahead.size(), end_ - offset_);
+  const std::size_t usable = std::min<std::uint64_t>(
+      {readable - std::min(readable, max_packet_size), request.limit - offset_, Batch::max_bytes});
+  const std::size_t size = usable - usable % vector_block_bytes;
+  if (size == 0 || !request.vectors || offset_ < scalar_until_ || parser_.in_block()) {
+    return next_scalar(request, batch);
+  }
+  const std::size_t taken = lex_with_vectors(ahead.first(size), request, parser_, last_ip_, batch);
+  offset_ += taken;
+  if (taken < size) scalar_until_ = offset_ + 1;
+}
+
+void Lexer::next_scalar(const Request& request, Batch& batch) {
+  using enum PacketKind;
+  std::array<std::uint8_t, scalar_batch_bytes + max_packet_size> buffer;
+  const std::size_t wanted = std::min<std::uint64_t>(buffer.size(), end_ - offset_);
+  const Bytes bytes = Bytes(buffer).first(trace_.copy(offset_, std::span(buffer).first(wanted)));
+  std::uint64_t size = std::min<std::uint64_t>(scalar_batch_bytes, request.limit - offset_);
+  // At a seam of the rope, take only what the vector lexer cannot.
+  if (request.vectors && offset_ >= scalar_until_ && !parser_.in_block()) {
+    size = std::min<std::uint64_t>(size, trace_.contiguous_at(offset_).size());
+  }
+
+  OutcomeWriter outcomes(batch);
+  outcomes.append(request.carried);
+  Token* token = batch.tokens();
+  std::uint32_t at = 0;
+  while (at < size && offset_ < end_) {
+    Packet packet = parser_.parse(bytes.subspan(at));
+    if (packet.kind == tnt8 || packet.kind == tnt64) {
+      outcomes.append(Outcomes{1} << packet.extra | reverse_bits(packet.value, packet.extra));
+    } else if (carries_ip(packet.kind)) {
+      packet.value = packet_address(packet, last_ip_);
+      if (packet.extra != 0) last_ip_ = packet.value;
+    } else if (resets_last_ip(packet.kind)) {
+      last_ip_ = 0;
+    }
+    if (makes_token(packet.kind, request.with_cycles)) *token++ = {packet, outcomes.size(), at};
+    at += packet.size;
+    offset_ = packet.size == 0 ? end_ : batch.offset + at;
+  }
+  *token = {{pad}, outcomes.size(), at};
+}
+
+}  // namespace hwtrace::pt
