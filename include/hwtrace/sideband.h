@@ -109,11 +109,17 @@ struct Note {
   std::string text;
 };
 
+// What only a reader that knows `kind` understands. Kinds from 32768 on are free for any source.
+struct Private {
+  std::uint16_t kind = 0;
+  std::vector<std::uint8_t> body;  // at most 65000 bytes; read back with zeros after it
+};
+
 struct Record {
   Nanoseconds time = 0;
   Task task;
   std::variant<Fork, Exit, Name, Mapping, Code, Switch, TraceStart, VirtualCpu, KernelSymbol,
-               TextPoke, HardwareId, Lost, Note>
+               TextPoke, HardwareId, Lost, Note, Private>
       what;
   std::int32_t cpu = -1;  // the host's; needed where buffers are per CPU
 };

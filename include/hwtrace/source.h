@@ -50,7 +50,7 @@ class HWTRACE_API Recorder {
   // Creates the file. Call it once, when nothing is left to refuse, before all of the following.
   virtual void begin(const TraceFormat& format) = 0;
   virtual Buffer& open_buffer(const BufferOwner& owner) = 0;
-  // Records need not come in time order.
+  // Records need not come in time order. A crash note makes a flight recorder take a snapshot.
   virtual void add(sideband::Record record) = 0;
   // In a flight recorder: writes out what the buffers hold now, before it returns. It does not
   // call Source::flush(), so bring the buffers that matter up to date first.
@@ -60,6 +60,8 @@ class HWTRACE_API Recorder {
   virtual void launched(std::int32_t pid) = 0;
   // The command, or the process attached to, has ended with this status from waitpid().
   virtual void target_ended(int wait_status) = 0;
+  // The command has stopped for SIGTSTP, SIGTTIN or SIGTTOU. `hwtrace record` then stops too.
+  virtual void target_suspended(int signal) = 0;
   // One line for the user, now.
   virtual void tell(const std::string& message) = 0;
 };

@@ -38,18 +38,27 @@ class Monitor {
   void leave_before(Address ip);
 
  private:
+  struct Frame {
+    Address return_address = no_address;
+    bool timed = false;
+  };
+
   bool admits(Address ip);
+  bool in_address_space() const;
+  bool at_traced_level() const;
   void trace_branch(BranchKind kind, Address next, Address to);
-  void follow_calls(BranchKind kind, Address next, Address to);
+  void trace_exit(BranchKind kind, Address next, Address to);
   void arrived(Address ip, bool traced);
-  bool snapshot_due(Address ip);
-  bool in_context() const;
+  void note_interruption(Address ip);
+  bool is_snapshot_place(Address ip) const;
+  bool ends_slow_call(BranchKind kind, Address next, Address to);
+  void take_snapshot(Address ip);
 
   Unit& unit_;
   const Gate* gate_;
   GateState state_;
   CallTimer timer_;
-  std::vector<Address> return_addresses_;  // only under Gate::slower_than
+  std::vector<Frame> frames_;  // only under Gate::slower_than
   Address interrupted_at_ = no_address;
   std::uint64_t cr3_ = 0;
   bool in_kernel_ = false;

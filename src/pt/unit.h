@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <memory>
+#include <utility>
 
 #include "pt/config.h"
 #include "pt/encoder.h"
@@ -40,7 +41,7 @@ class Unit {
   Unit(const UnitConfig& config, Output output);
 
   const UnitConfig& config() const { return config_; }
-  bool enabled() const { return enabled_; }
+  bool enabled() const { return enabled_; }  // never without UnitConfig::branches
   // Hands over all that is gathered. The destructor does not.
   void flush();
 
@@ -162,10 +163,13 @@ class Unit {
   void write_outcomes(std::uint64_t bits, unsigned count);
   void write(const Packet& packet);
   void write_ip(PacketKind kind, Address ip);
-  void write_state();
+  void write_mode();
+  void write_pending_paging();
   void write_tsc();
   void write_mtc();
   void write_cyc(Ticks until);
+  std::uint64_t crystal_ticks() const;
+  Ticks ticks_of_crystal(std::uint64_t crystal) const;
   void attend(Address ip);
   void make_room();
   void hand_over();
@@ -187,9 +191,11 @@ class Unit {
   std::uint64_t last_psb_ = 0;
   std::uint64_t psb_count_ = 0;
   bool enabled_ = false;
+  bool timing_ = false;  // like `enabled_`, but also without UnitConfig::branches
 
   Ticks now_ = 0;
   Ticks written_time_ = 0;  // what the packets so far add up to
+  Ticks last_psb_time_ = 0;
   std::uint64_t last_mtc_ = 0;
 
   Packet mode_{.kind = PacketKind::mode_exec, .value = 1};

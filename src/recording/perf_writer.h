@@ -42,15 +42,15 @@ class PerfWriter {
   int descriptor() const { return file_.get(); }
 
  private:
-  class RecordEncoder;
-
-  void append(std::span<const Bytes> parts);
-  void write_at(std::uint64_t offset, Bytes bytes);
+  void write_head();
+  void append(std::initializer_list<Bytes> parts);
+  void write_at(std::uint64_t offset, std::initializer_list<Bytes> parts);
+  void declare(const sideband::Record& record, const sideband::VirtualCpu& cpu);
   void write_code(const sideband::Record& record, const sideband::Code& code);
   std::uint64_t store_code(std::string_view name, Bytes code);
   std::uint64_t id_of(const sideband::Task& task) const;
 
-  std::string path_;
+  std::string path_;  // absolute, once the file is there
   TraceFormat format_;
   bool snapshots_;
   UniqueFd file_;
