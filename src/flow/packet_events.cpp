@@ -107,10 +107,10 @@ void PacketRules::on_tsx(std::uint64_t bits) {
   pending_.binding = aborted && !disabled() ? Binding::tsx_abort : Binding::tsx;
 }
 
-bool PacketRules::take_unanchored(const Walk& walk) {
+void PacketRules::take_unanchored(const Walk& walk) {
   for (const PtHop* hop : walk.hops) pending_.unanchored += hop->block->instruction_count;
   pending_.any = true;
-  return check(follower_.take(walk));
+  check(follower_.take(walk));
 }
 
 // PIP belongs to an asynchronous transfer if one is under way, else to the next write to CR3 or
@@ -128,14 +128,12 @@ void PacketRules::on_pip(const pt::Packet& packet) {
 }
 
 void PacketRules::on_ptwrite(const pt::Packet& packet) {
-  Event event = event_of(EventKind::ptwrite, packet);
+  const Event event = event_of(EventKind::ptwrite, packet);
   if (packet.flag) {
     pending_.binding = Binding::ptwrite;
     return defer(event);
   }
-  if (following() && take_unanchored(follower_.walker().through_ptwrite(follower_.ip()))) {
-    event.at = follower_.last_hop()->block->last;
-  }
+  if (following()) take_unanchored(follower_.walker().through_ptwrite(follower_.ip()));
   report(event);
 }
 
@@ -187,6 +185,7 @@ void PacketRules::apply_mode(Address at) {
   const Isa isa = pt::isa_of(mode);
   if (std::exchange(isa_, isa) != isa) {
     follower_.set_isa(isa);
+    isa_from_psb_ = false;
     report({.kind = EventKind::exec_mode, .at = at, .value = static_cast<std::uint64_t>(isa)});
   }
   // Without Event Trace the bit is always 0, whatever the flag is.

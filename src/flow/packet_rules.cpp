@@ -294,9 +294,10 @@ void PacketRules::on_psb_end() {
   if (was_following && address == no_address) {
     lose({GapReason::bad_context, follower_.ip()});
   } else if (was_following && psb_.mode && isa_ && pt::isa_of(*psb_.mode) != *isa_) {
-    // Either mode may be the damaged one, so this PSB is no place to go on from.
     check(follower_.take(follower_.walker().to_address(follower_.ip(), address)));
-    return break_trace(GapReason::mismatch, offset_);
+    // If two PSB+ disagree with no change between them, either may be the damaged one.
+    if (isa_from_psb_) return break_trace(GapReason::mismatch, offset_);
+    lose({GapReason::mismatch, address});
   } else if (was_following) {
     check(follower_.take(follower_.walker().to_address(follower_.ip(), address)));
   }
@@ -306,6 +307,7 @@ void PacketRules::on_psb_end() {
   set_cpu(psb_.cpu);
   if (psb_.mode) {
     isa_ = pt::isa_of(*psb_.mode);
+    isa_from_psb_ = true;
     interrupt_flag_ = pt::interrupt_flag_of(*psb_.mode);
     follower_.set_isa(*isa_);
   }

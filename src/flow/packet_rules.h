@@ -92,7 +92,7 @@ class PacketRules {
   void on_cpu_event(const pt::Packet& packet);
   void on_event_data(const pt::Packet& packet);
   void on_trigger(const pt::Packet& packet);
-  bool take_unanchored(const Walk& walk);
+  void take_unanchored(const Walk& walk);
   void apply_mode(Address at);
   void apply_address_space();
   void set_cpu(const CpuState& cpu);
@@ -113,6 +113,7 @@ class PacketRules {
   PsbState psb_;
   CpuState cpu_;
   std::optional<Isa> isa_;
+  bool isa_from_psb_ = false;
   std::optional<bool> interrupt_flag_;
   bool event_trace_;
   std::uint64_t ratio_ = 0;

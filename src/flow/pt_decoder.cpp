@@ -170,9 +170,7 @@ void PtDecoder::take_token() {
   const bool was_in_psb = rules_.in_psb();
   if (packet.kind == PacketKind::invalid) {
     rules_.break_trace(GapReason::bad_packet, offset);
-    // A damaged packet can have swallowed the start of a PSB.
-    const std::uint64_t back = offset - std::min<std::uint64_t>(offset, pt::max_packet_size);
-    seek(pt::find_psb(trace_, std::max(back, last_psb_ + 1)));
+    seek(pt::find_psb_after_damage(trace_, offset, last_psb_ + 1));
     if (was_in_psb) pass_boundaries();
     return;
   }

@@ -20,8 +20,8 @@ void Clock::apply(const Packet& packet) {
     case PacketKind::psb:
       in_psb_ = psb_since_mtc_ = true;
       return;
-    case PacketKind::ovf:  // the frequency may have changed unseen
-      rate_ = 0;
+    case PacketKind::ovf:
+      if (!config_.keep_rate_on_overflow) rate_ = 0;
       forget_cycles();
       [[fallthrough]];
     case PacketKind::psbend:
@@ -88,13 +88,12 @@ void Clock::on_cyc(std::uint64_t cycles) {
 }
 
 void Clock::on_cbr(std::uint64_t ratio) {
-  if (!in_psb_) {
-    rate_ = 0;
-    forget_cycles();
-  }
-  if (config_.nominal_ratio != 0 && ratio != 0) {
-    rate_ = (std::uint64_t{config_.nominal_ratio} << rate_shift) / ratio;
-  }
+  const bool gives_rate = config_.nominal_ratio != 0 && ratio != 0;
+  if (in_psb_ && !gives_rate) return;
+  // Starting afresh at each PSB+ makes the times independent of where decoding began.
+  rate_ = gives_rate ? (std::uint64_t{config_.nominal_ratio} << rate_shift) / ratio : 0;
+  measurement_.ctc.reset();
+  if (!in_psb_) forget_cycles();
 }
 
 void Clock::measure_rate(std::uint32_t ctc) {

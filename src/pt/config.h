@@ -13,7 +13,8 @@ struct ClockConfig {
   unsigned mtc_period = 0;  // an MTC every 2^n crystal ticks
   std::uint32_t tsc_ctc_numerator = 0;
   std::uint32_t tsc_ctc_denominator = 0;
-  unsigned nominal_ratio = 0;  // the core-to-bus ratio at which a cycle is one tick
+  unsigned nominal_ratio = 0;          // the core-to-bus ratio at which a cycle is one tick
+  bool keep_rate_on_overflow = false;  // of cycles, though the frequency may have changed unseen
 };
 
 // What a decoder must know of the unit that wrote a trace.

@@ -133,7 +133,7 @@ enum class CfeType : std::uint8_t {
 
 // "tnt.8", "tip.pge", "mode.exec"...
 std::string_view name_of(PacketKind kind);
-// For people: "0110" (oldest first, 1 for taken), "3: 7f12a4c01000", "cs.l, if"...
-std::string payload_text(const Packet& packet);
+// For people: "0110" (oldest first, 1 for taken), "7f12a4c01000", "cs.l, if"...
+std::string payload_text(const Packet& packet, Address last_ip);
 
 }  // namespace hwtrace::pt

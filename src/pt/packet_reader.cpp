@@ -38,9 +38,11 @@ Packet PacketReader::next() {
                                           ? ahead_
                                           : Bytes(joined).first(trace_.copy(offset_, joined)));
   if (packet.size == 0) {
-    offset_ = find_psb(trace_, offset_ + 1);
+    offset_ = find_psb_after_damage(trace_, offset_, floor_);
+    floor_ = offset_ + 1;
     ahead_ = {};
   } else {
+    if (packet.kind == PacketKind::psb) floor_ = offset_ + 1;
     offset_ += packet.size;
     ahead_ = ahead_.subspan(std::min<std::size_t>(packet.size, ahead_.size()));
   }

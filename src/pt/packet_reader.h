@@ -24,7 +24,7 @@ class PacketParser {
 class PacketReader {
  public:
   PacketReader(const Rope& trace, std::uint64_t offset, Errata errata = {})
-      : trace_(trace), offset_(offset), parser_(errata) {}
+      : trace_(trace), offset_(offset), floor_(offset + 1), parser_(errata) {}
 
   // Of the packet that next() gives next.
   std::uint64_t offset() const { return offset_; }
@@ -36,6 +36,7 @@ class PacketReader {
  private:
   const Rope& trace_;
   std::uint64_t offset_;
+  std::uint64_t floor_;  // after the last PSB
   Bytes ahead_;
   PacketParser parser_;
 };

@@ -53,7 +53,7 @@ std::string_view name_of(PacketKind kind) {
   return names[static_cast<std::size_t>(kind)];
 }
 
-std::string payload_text(const Packet& packet) {
+std::string payload_text(const Packet& packet, Address last_ip) {
   using enum PacketKind;
   const auto [kind, size, flag, extra, value] = packet;
   const std::string_view ip = word_if(flag, "ip");
@@ -65,8 +65,7 @@ std::string payload_text(const Packet& packet) {
     case tip_pge:
     case tip_pgd:
     case fup:
-      return extra == 0 ? "0: suppressed"
-                        : fmt::format("{}: {:x}", extra, packet_address(packet, 0));
+      return extra == 0 ? "suppressed" : fmt::format("{:x}", packet_address(packet, last_ip));
     case mode_exec:
       return word_list(
           {word_if(value & 1, "cs.l"), word_if(value & 2, "cs.d"), word_if(value & 4, "if")});

@@ -42,6 +42,11 @@ std::uint64_t find_psb(const Rope& trace, std::uint64_t from) {
   return end_of_run(trace, find_pattern(trace, from, trace.size()));
 }
 
+std::uint64_t find_psb_after_damage(const Rope& trace, std::uint64_t offset, std::uint64_t floor) {
+  return find_psb(trace,
+                  std::max(floor, offset - std::min<std::uint64_t>(offset, max_packet_size)));
+}
+
 std::optional<std::uint64_t> find_psb_before(const Rope& trace, std::uint64_t before) {
   for (std::uint64_t reach = 4096, end = before; end > 0; reach *= 2) {
     const std::uint64_t begin = end - std::min(end, reach);

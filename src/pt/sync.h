@@ -9,6 +9,10 @@ namespace hwtrace::pt {
 // The offset of the first PSB at or after `from`; the size of the trace if there is none.
 std::uint64_t find_psb(const Rope& trace, std::uint64_t from);
 
+// The PSB to go on from after bad bytes at `offset`. It can begin before them, where a damaged
+// packet has swallowed its start, but not before `floor`.
+std::uint64_t find_psb_after_damage(const Rope& trace, std::uint64_t offset, std::uint64_t floor);
+
 // The offset of the last PSB that begins before `before`.
 std::optional<std::uint64_t> find_psb_before(const Rope& trace, std::uint64_t before);
 

@@ -1,0 +1,48 @@
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+#include "pt_harness.h"
+#include "support/workspace.h"
+
+namespace hwtrace::test {
+namespace {
+
+class HardwareTrace : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override { SKIP_WITHOUT_CORPUS(); }
+
+  static std::filesystem::path file(const char* name) {
+    return corpus_dir() / "pt" / GetParam() / name;
+  }
+  static flow::Scene open() {
+    return {recording::open(file("trace.pt"), {}), {.elf = {{file("image.core")}}}};
+  }
+};
+
+TEST_P(HardwareTrace, GivesTheExpectedInstructionsWithAndWithoutTheMemo) {
+  const auto expected = nlohmann::json::parse(read_file(file("expected.json")));
+  for (const char* options : {"--threads 1", "--threads 3", "--no-memo"}) {
+    const std::string digest =
+        Workspace().output_of(fmt::format("hwtrace flow {} --elf {} --fields ip {} | sha256sum",
+                                          shell_quoted(file("trace.pt").string()),
+                                          shell_quoted(file("image.core").string()), options));
+    EXPECT_EQ(digest.substr(0, 64), expected["instruction_list_sha256"]) << options;
+  }
+}
+
+TEST_P(HardwareTrace, HasTheEdgesOfLibiptsInstructionList) {
+  const flow::Scene scene = open();
+  const LibiptFlow expected = decode_with_libipt(scene);
+  ASSERT_FALSE(expected.edges.empty());
+  EXPECT_EQ(count_edges(scene), expected.edges);
+  EXPECT_EQ(count_edges(scene, {.memo = false}), expected.edges);
+  EXPECT_EQ(count_edges(scene, {}, 3000), expected.edges);
+}
+
+INSTANTIATE_TEST_SUITE_P(Corpus, HardwareTrace,
+                         testing::Values("unzip", "mruby", "kernel-icelake"));
+
+}  // namespace
+}  // namespace hwtrace::test
