@@ -6,9 +6,10 @@
 namespace hwtrace {
 
 struct Trace::State {
-  State(recording::Recording recording, const CodeOptions& code)
-      : scene(std::move(recording), code) {}
+  State(recording::Recording recording, const CodeOptions& code_options)
+      : code(code_options), scene(std::move(recording), code) {}
 
+  CodeOptions code;
   flow::Scene scene;
 };
 

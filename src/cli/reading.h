@@ -48,4 +48,12 @@ inline int run_reading(const Reading& reading,
   });
 }
 
+template <typename Options>
+int run_reading(const Reading& reading, const Options& options,
+                Findings (*write)(const Trace&, const Query&, const Options&, Output&)) {
+  return run_reading(reading, [&](const Trace& trace, const Query& query, Output& out) {
+    return write(trace, query, options, out);
+  });
+}
+
 }  // namespace hwtrace::cli

@@ -32,6 +32,19 @@ char* put_duration(char* to, Nanoseconds duration) {
   return put(to, units[unit]);
 }
 
+char* put_seconds(char* to, Nanoseconds time) {
+  constexpr Nanoseconds second = 1'000'000'000;
+  char* point = put_decimal(to, time / second);
+  char* end = put_decimal(point, second + time % second);
+  *point = '.';
+  return end;
+}
+
+std::string seconds_text(Nanoseconds time) {
+  char text[2 * max_number_size];
+  return {text, put_seconds(text, time)};
+}
+
 std::string duration_text(Nanoseconds duration) {
   char text[max_duration_size + max_number_size];
   return {text, put_duration(text, duration)};

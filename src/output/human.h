@@ -12,6 +12,9 @@ inline constexpr std::size_t max_duration_size = 16;
 
 // "850 ns", "12.3 us", "1.50 s": three digits and a unit.
 char* put_duration(char* to, Nanoseconds duration);
+// "12.000345678": a moment, as --time takes it with an s after it.
+char* put_seconds(char* to, Nanoseconds time);
+std::string seconds_text(Nanoseconds time);
 std::string duration_text(Nanoseconds duration);
 std::string count_text(std::uint64_t count);                      // "1,234,567"
 std::string counted(std::uint64_t count, std::string_view noun);  // "1 call", "2 calls"

@@ -18,7 +18,7 @@ class OrderedText : public TextBuffer {
 
   // Call it often: it keeps the buffer small.
   void drain() {
-    if (size() >= chunk && (size() >= limit_ || turns_.has_come(index_))) flush();
+    if (size() >= chunk_size && (size() >= limit_ || turns_.has_come(index_))) flush();
   }
 
   void end_job() {
@@ -27,7 +27,6 @@ class OrderedText : public TextBuffer {
   }
 
  private:
-  static constexpr std::size_t chunk = 128 << 10;
   static constexpr std::size_t memory = 64 << 20;
 
   void flush() {

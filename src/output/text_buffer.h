@@ -5,11 +5,14 @@
 #include <memory>
 #include <string_view>
 
+#include "hwtrace/output.h"
+
 namespace hwtrace::output {
 
 // The put_ functions return the end of what they wrote, and may scribble this far past it.
 inline constexpr std::size_t overrun = 64;
 inline constexpr std::size_t max_number_size = 20;
+inline constexpr std::size_t chunk_size = 128 << 10;
 
 inline char* put(char* to, std::string_view text) {
   if (!text.empty()) std::memcpy(to, text.data(), text.size());
@@ -70,5 +73,12 @@ class TextBuffer {
   char* end_ = nullptr;
   char* limit_ = nullptr;
 };
+
+// Writes and empties `text` once it is long enough to be worth a system call.
+inline void drain(TextBuffer& text, Output& out) {
+  if (text.size() < chunk_size) return;
+  out.write(text.view());
+  text.clear();
+}
 
 }  // namespace hwtrace::output

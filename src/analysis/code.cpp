@@ -1,0 +1,63 @@
+#include "analysis/code.h"
+
+#include <algorithm>
+
+namespace hwtrace::analysis {
+
+std::string_view name_of(BranchKind kind) {
+  switch (kind) {
+    case BranchKind::none:
+      return "none";
+    case BranchKind::conditional:
+      return "conditional";
+    case BranchKind::jump:
+      return "jump";
+    case BranchKind::indirect_jump:
+      return "indirect_jump";
+    case BranchKind::call:
+      return "call";
+    case BranchKind::indirect_call:
+      return "indirect_call";
+    case BranchKind::ret:
+      return "return";
+    case BranchKind::syscall:
+      return "syscall";
+    case BranchKind::far_call:
+      return "far_call";
+    case BranchKind::far_jump:
+      return "far_jump";
+    case BranchKind::far_return:
+      return "far_return";
+    case BranchKind::vm_entry:
+      return "vm_entry";
+  }
+  return "unknown";
+}
+
+bool names_module(std::string_view name, std::string_view path) {
+  const std::string_view file = file_name_of(path);
+  if (name.starts_with("./")) name.remove_prefix(2);
+  if (name == path || name == file || path.ends_with("/" + std::string(name))) return true;
+  return file.starts_with(name) && file.find(".so") != std::string_view::npos &&
+         (file[name.size()] == '.' || file[name.size()] == '-');
+}
+
+bool selects_module(std::span<const std::string> names, std::string_view path) {
+  return names.empty() ||
+         std::ranges::any_of(names, [&](const auto& name) { return names_module(name, path); });
+}
+
+std::vector<std::uint8_t> read_code(const image::Mapping& mapping, Address address,
+                                    std::size_t size) {
+  std::vector<std::uint8_t> code;
+  while (code.size() < size && address >= mapping.start && address < mapping.end) {
+    Bytes part = mapping.code_at(address);
+    if (part.empty()) break;
+    part = part.first(std::min(part.size(), size - code.size()));
+    code.insert(code.end(), part.begin(), part.end());
+    address += part.size();
+  }
+  return code;
+}
+
+}  // namespace hwtrace::analysis

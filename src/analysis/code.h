@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "flow/sink.h"
+
+// Small questions about blocks and modules.
+namespace hwtrace::analysis {
+
+inline bool is_x86(Isa isa) {
+  return isa == Isa::x86_64 || isa == Isa::x86_32 || isa == Isa::x86_16;
+}
+
+inline bool is_kernel_address(Address address) { return static_cast<std::int64_t>(address) < 0; }
+
+inline bool is_call(BranchKind kind) {
+  return kind == BranchKind::call || kind == BranchKind::indirect_call;
+}
+
+std::string_view name_of(BranchKind kind);
+
+inline bool is_stub_name(std::string_view name) { return name.ends_with("@plt") || name == ".plt"; }
+
+inline std::string_view file_name_of(std::string_view path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
+// Whether the user means this module by `name`: its path, its file name, or that without a
+// version, as "libc" for "libc.so.6".
+bool names_module(std::string_view name, std::string_view path);
+// An empty list selects all.
+bool selects_module(std::span<const std::string> names, std::string_view path);
+
+// Up to `size` bytes from `address` on; fewer where the mapping or its bytes end.
+std::vector<std::uint8_t> read_code(const image::Mapping& mapping, Address address,
+                                    std::size_t size);
+
+// Calls visit(address, size) for each instruction.
+template <typename Visit>
+void for_each_instruction(Address start, Bytes sizes, Visit visit) {
+  for (const std::uint8_t size : sizes) {
+    visit(start, size);
+    start += size;
+  }
+}
+
+inline Bytes sizes_of(const flow::Block& block) { return {block.sizes, block.instruction_count}; }
+
+// The entry of `items` for a block, hop or function number.
+template <typename T>
+T& entry_for(std::vector<T>& items, std::size_t id) {
+  if (id >= items.size()) [[unlikely]] {
+    items.resize(2 * id + 16);
+  }
+  return items[id];
+}
+
+}  // namespace hwtrace::analysis

@@ -1,0 +1,253 @@
+#include "analysis/counts.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <unordered_map>
+
+#include "analysis/code.h"
+#include "base/bytes.h"
+
+namespace hwtrace::analysis {
+namespace {
+
+// Adds `more` to `items`, sorted and with one item for each key. Returns each old position's new
+// one, those of `more` last.
+template <typename T, typename Key, typename Join>
+std::vector<std::uint32_t> unite(std::vector<T>& items, std::vector<T> more, Key key, Join join) {
+  std::ranges::move(more, std::back_inserter(items));
+  std::vector<std::uint32_t> order(items.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::uint32_t index) { return key(items[index]); });
+  std::vector<T> united;
+  std::vector<std::uint32_t> positions(items.size());
+  for (const std::uint32_t index : order) {
+    if (united.empty() || key(united.back()) != key(items[index])) {
+      united.push_back(std::move(items[index]));
+    } else {
+      join(united.back(), items[index]);
+    }
+    positions[index] = static_cast<std::uint32_t>(united.size() - 1);
+  }
+  items = std::move(united);
+  return positions;
+}
+
+void renumber_modules(Counts& counts, std::span<const std::uint32_t> numbers) {
+  for (auto& function : counts.functions) function.module = numbers[function.module];
+  for (auto& block : counts.blocks) block.module = numbers[block.module];
+  for (auto& edge : counts.edges) {
+    edge.module = numbers[edge.module];
+    edge.to_module = numbers[edge.to_module];
+  }
+}
+
+bool makes_edges(BranchKind kind) {
+  return kind == BranchKind::conditional || kind == BranchKind::jump ||
+         kind == BranchKind::indirect_jump || kind == BranchKind::ret || is_call(kind);
+}
+
+class CountsBuilder {
+ public:
+  explicit CountsBuilder(bool with_blocks) : with_blocks_(with_blocks) {}
+
+  void add(const flow::HopCount& count) {
+    const flow::Block& block = *count.hop->block;
+    if (with_blocks_ && count.executions != 0) add_block(block, count.executions);
+    if (count.arrivals == 0 || !makes_edges(block.kind)) return;
+    counts.edges.push_back({number_of(*block.mapping->module),
+                            block.mapping->module_address(block.last),
+                            number_of(*count.target_mapping->module),
+                            count.target_mapping->module_address(count.hop->target), block.kind,
+                            count.hop->taken, count.arrivals});
+  }
+
+  Counts counts;
+
+ private:
+  std::uint32_t number_of(const image::Module& module) {
+    const auto [entry, is_new] = modules_.try_emplace(&module, counts.modules.size());
+    if (is_new) {
+      const auto is_function = [](const auto& each) { return each.kind != image::SymbolKind::plt; };
+      const auto functions =
+          with_blocks_ ? std::ranges::count_if(module.symbols(), is_function) : 0;
+      const Bytes id = module.build_id();
+      counts.modules.push_back({module.path(),
+                                {id.begin(), id.end()},
+                                module.base(),
+                                static_cast<std::uint64_t>(functions),
+                                &module});
+    }
+    return entry->second;
+  }
+
+  std::uint32_t number_of(const image::Module& module, const image::Symbol* symbol) {
+    const auto [entry, is_new] = functions_.try_emplace({&module, symbol}, counts.functions.size());
+    if (is_new) {
+      counts.functions.push_back(
+          {number_of(module), symbol != nullptr ? symbol->start : no_address,
+           std::string(symbol != nullptr ? module.name_of(*symbol) : "[unknown]")});
+    }
+    return entry->second;
+  }
+
+  // Splits it where it runs on into another function.
+  void add_block(const flow::Block& block, std::uint64_t count) {
+    const image::Module& module = *block.mapping->module;
+    Address start = block.mapping->module_address(block.start);
+    for (Bytes sizes = sizes_of(block); !sizes.empty();) {
+      const image::Symbol* symbol = module.symbol_at(start);
+      Address end = start;
+      std::size_t length = 0;
+      do {
+        end += sizes[length++];
+      } while (length < sizes.size() && module.symbol_at(end) == symbol);
+      counts.blocks.push_back({number_of(module), start, number_of(module, symbol),
+                               std::string(as_text(sizes.first(length))),
+                               length == sizes.size() ? block.kind : BranchKind::none, block.isa,
+                               count});
+      sizes = sizes.subspan(length);
+      start = end;
+    }
+  }
+
+  bool with_blocks_;
+  std::unordered_map<const image::Module*, std::uint32_t> modules_;
+  std::map<std::pair<const image::Module*, const image::Symbol*>, std::uint32_t> functions_;
+};
+
+}  // namespace
+
+Address Counts::Block::end() const {
+  const Bytes bytes = text_bytes(sizes);
+  return std::accumulate(bytes.begin(), bytes.end(), start);
+}
+
+void Counts::add(Counts more) {
+  const std::size_t own_modules = modules.size();
+  const auto module_numbers = unite(
+      modules, std::move(more.modules),
+      [](const Module& each) { return std::tie(each.path, each.build_id); },
+      [](Module& kept, const Module& other) {
+        kept.base = std::min(kept.base, other.base);
+        kept.function_count = std::max(kept.function_count, other.function_count);
+      });
+  renumber_modules(*this, module_numbers);
+  renumber_modules(more, std::span(module_numbers).subspan(own_modules));
+
+  const std::size_t own_functions = functions.size();
+  const auto function_numbers = unite(
+      functions, std::move(more.functions),
+      [](const Function& each) { return std::tie(each.module, each.start, each.name); },
+      [](Function&, const Function&) {});
+  for (Block& block : blocks) block.function = function_numbers[block.function];
+  for (Block& block : more.blocks)
+    block.function = function_numbers[own_functions + block.function];
+
+  const auto add_count = [](auto& kept, const auto& other) { kept.count += other.count; };
+  unite(
+      blocks, std::move(more.blocks),
+      [](const Block& b) {
+        return std::tie(b.module, b.start, b.function, b.sizes, b.kind, b.isa);
+      },
+      add_count);
+  unite(
+      edges, std::move(more.edges),
+      [](const Edge& e) { return std::tie(e.module, e.from, e.to_module, e.to); },
+      [&](Edge& kept, const Edge& other) {
+        add_count(kept, other);
+        kept.kind = std::min(kept.kind, other.kind);
+        kept.taken &= other.taken;
+      });
+}
+
+void Counts::keep_modules(std::span<const std::string> names) {
+  std::vector<bool> kept;
+  kept.reserve(modules.size());
+  for (const Module& module : modules) kept.push_back(selects_module(names, module.path));
+  std::erase_if(blocks, [&](const Block& block) { return !kept[block.module]; });
+  std::erase_if(edges, [&](const Edge& edge) { return !kept[edge.module]; });
+}
+
+std::span<const Counts::Block> Counts::blocks_of(std::uint32_t module) const {
+  return std::ranges::equal_range(blocks, module, {}, &Block::module);
+}
+
+std::span<const Counts::Edge> Counts::edges_of(std::uint32_t module) const {
+  return std::ranges::equal_range(edges, module, {}, &Edge::module);
+}
+
+// A hop can arrive in several mappings, so each of its counts keeps its own.
+void CountCollector::on_counts(std::span<const flow::HopCount> counts) {
+  for (const flow::HopCount& count : counts) {
+    std::uint32_t& known = entry_for(positions_, count.hop->id);
+    flow::HopCount* sum = known == 0 ? nullptr : &counts_[known - 1];
+    if (sum == nullptr || (count.arrivals != 0 && sum->target_mapping != count.target_mapping)) {
+      counts_.push_back(count);
+      known = static_cast<std::uint32_t>(counts_.size());
+    } else {
+      sum->executions += count.executions;
+      sum->arrivals += count.arrivals;
+    }
+  }
+}
+
+Counts CountCollector::counts(bool with_blocks) const {
+  CountsBuilder builder(with_blocks);
+  for (const flow::HopCount& count : counts_) builder.add(count);
+  return std::move(builder.counts);
+}
+
+void CountCollector::add_findings(Findings& findings) const {
+  findings.decoded |= !counts_.empty();
+  gaps_.add_to(findings.gaps);
+}
+
+InstructionCounts::InstructionCounts(std::span<const Counts::Block> blocks) {
+  std::vector<Entry> each;
+  for (const Counts::Block& block : blocks) {
+    for_each_instruction(block.start, text_bytes(block.sizes), [&](Address address, auto) {
+      each.push_back({address, block.count});
+    });
+  }
+  std::ranges::stable_sort(each, {}, &Entry::address);
+  for (const Entry& entry : each) {
+    if (entries_.empty() || entries_.back().address != entry.address)
+      entries_.push_back({entry.address});
+    entries_.back().count += entry.count;
+  }
+}
+
+std::uint64_t InstructionCounts::most_in(Address start, Address end) const {
+  std::uint64_t most = 0;
+  auto entry = std::ranges::lower_bound(entries_, start, {}, &Entry::address);
+  for (; entry != entries_.end() && entry->address < end; ++entry)
+    most = std::max(most, entry->count);
+  return most;
+}
+
+std::vector<FunctionCounts> function_counts(const Counts& counts) {
+  std::vector<FunctionCounts> result(counts.functions.size());
+  std::vector<std::uint64_t> loops(counts.functions.size());
+  const Counts::Edge* last_loop = nullptr;
+  for (const Counts::Block& block : counts.blocks) {
+    const Address entry = counts.functions[block.function].start;
+    result[block.function].instructions += block.count * block.sizes.size();
+    if (block.start == entry) result[block.function].entries += block.count;
+    if (block.kind != BranchKind::conditional && block.kind != BranchKind::jump) continue;
+    // A loop whose head is the function's first instruction does not enter the function anew.
+    const auto key = [](const Counts::Edge& e) {
+      return std::tuple(e.module, e.from, e.to_module, e.to);
+    };
+    const std::tuple loop(block.module, block.last(), block.module, entry);
+    const auto edge = std::ranges::lower_bound(counts.edges, loop, {}, key);
+    if (edge == counts.edges.end() || key(*edge) != loop || &*edge == last_loop) continue;
+    last_loop = &*edge;
+    loops[block.function] += edge->count;
+  }
+  for (std::size_t i = 0; i < result.size(); ++i)
+    result[i].entries -= std::min(result[i].entries, loops[i]);
+  return result;
+}
+
+}  // namespace hwtrace::analysis

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analysis/gaps.h"
+#include "flow/sink.h"
+
+namespace hwtrace::analysis {
+
+// How often each block and edge ran, by module address, so that runs and shards add up.
+// Each list is sorted, and holds no key twice.
+struct Counts {
+  struct Module {
+    std::string path;
+    std::vector<std::uint8_t> build_id;
+    Address base = 0;
+    std::uint64_t function_count = 0;     // whether they ran or not
+    const image::Module* code = nullptr;  // null if the counts come from a part
+  };
+  struct Function {
+    std::uint32_t module = 0;
+    Address start = 0;  // no_address for all code that has no symbol
+    std::string name;
+  };
+  // It lies in one function. Blocks can overlap.
+  struct Block {
+    std::uint32_t module = 0;
+    Address start = 0;
+    std::uint32_t function = 0;
+    std::string sizes;  // one byte for each instruction
+    BranchKind kind = BranchKind::none;
+    Isa isa = Isa::x86_64;
+    std::uint64_t count = 0;
+
+    Address end() const;
+    Address last() const { return end() - static_cast<std::uint8_t>(sizes.back()); }
+  };
+  struct Edge {
+    std::uint32_t module = 0;
+    Address from = 0;
+    std::uint32_t to_module = 0;
+    Address to = 0;
+    BranchKind kind = BranchKind::none;
+    bool taken = false;
+    std::uint64_t count = 0;
+  };
+
+  std::vector<Module> modules;
+  std::vector<Function> functions;
+  std::vector<Block> blocks;
+  std::vector<Edge> edges;
+
+  // `more` need not be sorted.
+  void add(Counts more);
+  // Drops the blocks of other modules, and the edges that leave from them.
+  void keep_modules(std::span<const std::string> names);
+
+  std::span<const Block> blocks_of(std::uint32_t module) const;
+  std::span<const Edge> edges_of(std::uint32_t module) const;
+};
+
+// Gathers what one Decoder counts.
+class CountCollector final : public flow::CountSink {
+ public:
+  void on_counts(std::span<const flow::HopCount> counts) override;
+  void on_gap(const Event& gap, const flow::Context& context) override { gaps_.add(gap, context); }
+
+  // Edges alone need no symbols, which take long to read.
+  Counts counts(bool with_blocks) const;
+  void add_findings(Findings& findings) const;
+
+ private:
+  std::vector<flow::HopCount> counts_;
+  std::vector<std::uint32_t> positions_;  // by Hop::id: 1 + the index of its latest entry
+  GapLedger gaps_;
+};
+
+// The executions of each instruction of one module.
+class InstructionCounts {
+ public:
+  struct Entry {
+    Address address = 0;
+    std::uint64_t count = 0;
+  };
+
+  explicit InstructionCounts(std::span<const Counts::Block> blocks);
+
+  std::span<const Entry> all() const { return entries_; }
+  std::uint64_t at(Address address) const { return most_in(address, address + 1); }
+  std::uint64_t most_in(Address start, Address end) const;
+
+ private:
+  std::vector<Entry> entries_;
+};
+
+struct FunctionCounts {
+  std::uint64_t instructions = 0;
+  std::uint64_t entries = 0;  // calls and tail calls
+};
+
+// For each of `counts.functions`.
+std::vector<FunctionCounts> function_counts(const Counts& counts);
+
+}  // namespace hwtrace::analysis
