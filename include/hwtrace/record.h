@@ -64,6 +64,9 @@ struct RecordOptions {
   bool traces_machine() const { return !cpus.empty() || vm || domain; }
 };
 
+// "0-3,8", or "all" for those that are online. Throws UsageError.
+HWTRACE_API std::vector<std::int32_t> parse_cpu_list(const std::string& list);
+
 // The command to record cannot be run.
 class HWTRACE_API CommandError : public Error {
  public:

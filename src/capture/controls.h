@@ -32,6 +32,8 @@ class Controls {
   // Whether a thread of this name is traced.
   bool wants(std::string_view comm) const;
 
+  // Throws for a name that the program shows to be of no use, before it has run.
+  void check_against(const std::string& program);
   // Throws if a name was in nothing that was mapped.
   void check_all_found() const;
 

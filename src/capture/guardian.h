@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "base/unique_fd.h"
+#include "base/helper_process.h"
 
 namespace hwtrace::capture {
 
@@ -19,11 +19,10 @@ class Guardian {
   // Sends it away.
   ~Guardian();
 
-  pid_t pid() const { return pid_; }
+  pid_t pid() const { return process_.pid; }
 
  private:
-  pid_t pid_ = -1;
-  UniqueFd lifeline_;
+  HelperProcess process_;
 };
 
 }  // namespace hwtrace::capture

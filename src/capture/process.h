@@ -25,6 +25,9 @@ struct MemoryRegion {
   bool has_file() const;
 };
 
+// The names in a folder that are numbers above 0.
+std::vector<std::int32_t> numbered_entries(const std::string& folder);
+
 // All are empty if the process is gone.
 std::vector<MemoryRegion> memory_regions(std::int32_t pid);
 std::vector<std::int32_t> threads_of(std::int32_t pid);

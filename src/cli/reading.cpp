@@ -7,16 +7,6 @@ namespace {
 
 using Value = const std::string&;
 
-// A file whose own name ends in a colon and digits wins.
-CodeFile parse_code_file(Value text) {
-  const std::size_t colon = text.rfind(':');
-  if (colon == std::string::npos || !is_address(text.substr(colon + 1)) ||
-      ::access(text.c_str(), F_OK) == 0) {
-    return {text, std::nullopt};
-  }
-  return {text.substr(0, colon), parse_address(text.substr(colon + 1))};
-}
-
 CodeFile parse_raw_file(Value text) {
   CodeFile file = parse_code_file(text);
   if (!file.address) fail_usage("'{}' is not FILE:ADDR, such as code.bin:401000", printable(text));

@@ -1,5 +1,7 @@
 #include "cli/values.h"
 
+#include <unistd.h>
+
 #include <cctype>
 #include <charconv>
 #include <optional>
@@ -86,6 +88,16 @@ std::uint64_t parse_size(std::string_view text) {
   const auto value = quantity_value(text, units);
   if (!value) fail_usage("'{}' is not a size such as 4096, 64K, 16M or 1G", printable(text));
   return *value;
+}
+
+// A file whose own name ends in a colon and digits wins.
+CodeFile parse_code_file(const std::string& text) {
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string::npos || !is_address(text.substr(colon + 1)) ||
+      ::access(text.c_str(), F_OK) == 0) {
+    return {text, std::nullopt};
+  }
+  return {text.substr(0, colon), parse_address(text.substr(colon + 1))};
 }
 
 std::vector<std::string> split_list(std::string_view text, char separator) {

@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "cli/command.h"
 #include "hwtrace/output.h"
-#include "hwtrace/types.h"
+#include "hwtrace/read_options.h"
 
 // Values of options. Each parser throws a UsageError that shows the form it wants.
 namespace hwtrace::cli {
@@ -25,6 +25,7 @@ bool is_address(std::string_view text);
 Address parse_address(std::string_view text);       // hex, with or without 0x
 Nanoseconds parse_duration(std::string_view text);  // "1500", "200us", "1.5ms", "2s"
 std::uint64_t parse_size(std::string_view text);    // "4096", "64K", "16MiB", "1G"
+CodeFile parse_code_file(const std::string& text);  // FILE[:BASE]
 
 std::vector<std::string> split_list(std::string_view text, char separator = ',');
 

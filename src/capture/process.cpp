@@ -1,0 +1,173 @@
+#include "capture/process.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cinttypes>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+
+#include "base/fail.h"
+#include "base/unique_fd.h"
+#include "image/elf_file.h"
+
+namespace hwtrace::capture {
+namespace {
+
+// Runtimes reserve far more executable memory than they fill.
+constexpr std::size_t copy_step = 1 << 20;
+constexpr std::size_t code_page = 4096;
+
+std::optional<MemoryRegion> parse_region(const std::string& line) {
+  MemoryRegion region;
+  std::array<char, 5> modes{};
+  int path_at = 0;
+  if (std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64 " %n",
+                  &region.start, &region.end, modes.data(), &region.file_offset, &region.inode,
+                  &path_at) != 5) {
+    return std::nullopt;
+  }
+  region.readable = modes[0] == 'r';
+  region.writable = modes[1] == 'w';
+  region.executable = modes[2] == 'x';
+  region.shared = modes[3] == 's';
+  region.path = line.substr(path_at);
+  return region;
+}
+
+void copy_region(Recorder& recorder, Nanoseconds time, const sideband::Task& task,
+                 const MemoryRegion& region) {
+  for (Address at = region.start; at < region.end; at += copy_step) {
+    auto bytes = read_memory(task.pid, at, std::min<std::uint64_t>(copy_step, region.end - at));
+    const auto last =
+        std::find_if(bytes.rbegin(), bytes.rend(), [](auto byte) { return byte != 0; });
+    bytes.resize(
+        std::min(bytes.size(), (bytes.rend() - last + code_page - 1) / code_page * code_page));
+    if (bytes.empty()) continue;
+    const std::string name = region.path.empty() ? "//anon" : region.path;
+    recorder.add({time, task, sideband::Code{at, std::move(bytes), name}});
+  }
+}
+
+}  // namespace
+
+bool MemoryRegion::has_file() const {
+  return inode != 0 && path.starts_with('/') && !path.ends_with(" (deleted)") &&
+         path != "/dev/zero";
+}
+
+std::vector<MemoryRegion> memory_regions(std::int32_t pid) {
+  std::vector<MemoryRegion> regions;
+  std::ifstream maps(fmt::format("/proc/{}/maps", pid));
+  for (std::string line; std::getline(maps, line);) {
+    if (auto region = parse_region(line)) regions.push_back(std::move(*region));
+  }
+  return regions;
+}
+
+std::vector<std::int32_t> numbered_entries(const std::string& folder) {
+  std::vector<std::int32_t> numbers;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (const int number = std::atoi(entry->path().filename().c_str())) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+std::vector<std::int32_t> threads_of(std::int32_t pid) {
+  return numbered_entries(fmt::format("/proc/{}/task", pid));
+}
+
+std::string thread_name(std::int32_t pid, std::int32_t tid) {
+  std::ifstream comm(fmt::format("/proc/{}/task/{}/comm", pid, tid));
+  std::string name;
+  std::getline(comm, name, '\0');
+  if (!name.empty()) name.pop_back();
+  return name;
+}
+
+std::string status_field(std::int32_t pid, std::string_view name) {
+  std::ifstream status(fmt::format("/proc/{}/status", pid));
+  const std::string label = fmt::format("{}:\t", name);
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(label)) return line.substr(label.size());
+  }
+  return "";
+}
+
+std::vector<std::uint8_t> read_memory(std::int32_t pid, Address start, std::size_t size) {
+  const UniqueFd memory(open(fmt::format("/proc/{}/mem", pid).c_str(), O_RDONLY | O_CLOEXEC));
+  std::vector<std::uint8_t> bytes(size);
+  bytes.resize(std::max<ssize_t>(pread(memory.get(), bytes.data(), size, start), 0));
+  return bytes;
+}
+
+std::string path_to_open(std::int32_t pid, const MemoryRegion& region) {
+  std::string rooted = fmt::format("/proc/{}/root{}", pid, region.path);
+  struct stat theirs {};
+  struct stat ours {};
+  if (stat(rooted.c_str(), &theirs) != 0) return region.path;
+  const bool same = stat(region.path.c_str(), &ours) == 0 && ours.st_dev == theirs.st_dev &&
+                    ours.st_ino == theirs.st_ino;
+  return same ? region.path : rooted;
+}
+
+sideband::Mapping mapping_of(std::int32_t pid, const MemoryRegion& region) {
+  sideband::Mapping mapping{region.start, region.end - region.start, region.file_offset,
+                            region.path};
+  try {
+    const image::ElfFile file(path_to_open(pid, region));
+    mapping.build_id.assign(file.build_id().begin(), file.build_id().end());
+  } catch (const Error&) {
+    mapping.build_id.clear();  // code may be mapped from a file that is not ELF, or not readable
+  }
+  return mapping;
+}
+
+void record_region(Recorder& recorder, Nanoseconds time, const sideband::Task& task,
+                   const MemoryRegion& region) {
+  if (!region.has_file()) return copy_region(recorder, time, task, region);
+  recorder.add({time, task, mapping_of(task.pid, region)});
+}
+
+void record_process(Recorder& recorder, Nanoseconds time, std::int32_t pid) {
+  recorder.add({time, {pid, pid}, sideband::Name{thread_name(pid, pid)}});
+  for (const std::int32_t tid : threads_of(pid)) {
+    if (tid == pid) continue;
+    recorder.add({time, {pid, tid}, sideband::Fork{pid, pid}});
+    recorder.add({time, {pid, tid}, sideband::Name{thread_name(pid, tid)}});
+  }
+  for (const MemoryRegion& region : memory_regions(pid)) {
+    if (region.executable) record_region(recorder, time, {pid, pid}, region);
+  }
+}
+
+// The kernel decides, by the check that guards /proc/PID/maps; the rest only finds the cause.
+void check_may_trace(std::int32_t pid) {
+  if (kill(pid, 0) != 0 && errno == ESRCH) fail("there is no process {}", pid);
+  const UniqueFd maps(open(fmt::format("/proc/{}/maps", pid).c_str(), O_RDONLY | O_CLOEXEC));
+  if (maps || errno == ENOENT) return;
+  unsigned real = 0;
+  unsigned effective = 0;
+  unsigned saved = 0;
+  std::sscanf(status_field(pid, "Uid").c_str(), "%u %u %u", &real, &effective, &saved);
+  if (real != getuid()) {
+    fail(
+        "cannot trace process {}: it belongs to another user (uid {}); run hwtrace as that user "
+        "or as root",
+        pid, real);
+  }
+  if (effective != real || saved != real) {
+    fail("cannot trace process {}: it is setuid (uid {}); run hwtrace as root", pid,
+         effective != real ? effective : saved);
+  }
+  fail(
+      "cannot trace process {}: it is setgid, has capabilities or has made itself undumpable; "
+      "run hwtrace as root",
+      pid);
+}
+
+}  // namespace hwtrace::capture
