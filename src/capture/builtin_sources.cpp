@@ -1,3 +1,4 @@
+#include "capture/step/step_source.h"
 #include "hwtrace/source.h"
 
 namespace hwtrace {
@@ -5,6 +6,7 @@ namespace hwtrace {
 std::vector<SourceType> builtin_sources() {
   std::vector<SourceType> sources;
 #if defined(__linux__) && defined(__x86_64__)
+  sources.push_back(capture::step_source());
 #endif
   return sources;
 }

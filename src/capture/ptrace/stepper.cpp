@@ -1,0 +1,99 @@
+#include "capture/ptrace/stepper.h"
+
+#include "base/bytes.h"
+#include "capture/clock.h"
+
+namespace hwtrace::capture {
+namespace {
+
+constexpr std::uint64_t sigtrap_bit = std::uint64_t{1} << (SIGTRAP - 1);
+constexpr std::uint16_t int_80_opcode = 0x80cd;
+constexpr std::uint8_t pushf_opcode = 0x9c;
+
+}  // namespace
+
+bool Stepper::prepare(Process& process, ThreadTrace& trace, const Registers& registers) {
+  const bool restarts = registers.restarts_syscall();
+  pc_ = registers.rip - (restarts ? syscall_size : 0);
+  std::array<std::uint8_t, x86::max_instruction_size> bytes{};
+  {
+    const std::lock_guard lock(process.mutex);
+    if (!process.code.is_executable(pc_)) process.code.refresh();
+    const Bytes code = process.code.fetch(pc_, bytes).bytes;
+    instruction_ = x86::decode(code, pc_, Isa::x86_64);
+    const bool known = instruction_.status == x86::DecodeStatus::ok;
+    process.code.publish(pc_, known ? code.first(instruction_.size) : code);
+  }
+  const auto opcode = load<std::uint16_t>(bytes.data());
+  is_syscall_ = opcode == syscall_opcode;
+  calls_kernel_ = is_syscall_ || opcode == int_80_opcode;
+  pushes_flags_ = bytes[0] == pushf_opcode || (bytes[0] == 0x66 && bytes[1] == pushf_opcode);
+
+  const bool new_code = trace.follow(process);
+  if (restarts) {
+    trace.interrupt();  // the program sees one call, and the trace already shows it
+  } else {
+    if (new_code && trace.in_user_code()) trace.restart_at(pc_, read_ticks());
+    trace.continue_at(pc_, read_ticks());
+  }
+  return is_syscall_;
+}
+
+void Stepper::resume(const Tracee& tracee) {
+  if (calls_kernel_) {
+    phase_ = Phase::entering_kernel;
+    return tracee.run_to_syscall();
+  }
+  // The kernel resets the handler of a trap that it finds blocked.
+  if (const std::uint64_t mask = tracee.blocked_signals(); mask & sigtrap_bit) {
+    tracee.set_blocked_signals(mask & ~sigtrap_bit);
+    program_mask_ = mask;
+  }
+  phase_ = Phase::stepping;
+  tracee.step();
+}
+
+void Stepper::entered_kernel(ThreadTrace& trace, const Registers& registers) {
+  trace.unit().time(read_ticks());
+  trace.enter_kernel();
+  adopt_syscall(is_syscall_ ? registers.orig_rax : ~std::uint64_t{0});
+}
+
+void Stepper::adopt_syscall(std::uint64_t number) {
+  phase_ = Phase::in_kernel;
+  syscall_number_ = number;
+}
+
+void Stepper::stopped(const Tracee& tracee, Process& process, ThreadTrace& trace,
+                      const Registers& registers, bool trapped) {
+  if (std::exchange(phase_, Phase::idle) != Phase::stepping) return;
+  if (program_mask_) tracee.set_blocked_signals(std::exchange(program_mask_, 0));
+  // A REP instruction traps after each round.
+  if (registers.rip == pc_ && (!trapped || instruction_.repeats)) return;
+  retire(trace, registers.rip);
+  if (std::uint64_t flags = 0; pushes_flags_ && !(registers.eflags & trap_flag)) {
+    process.code.read(registers.rsp, {reinterpret_cast<std::uint8_t*>(&flags), sizeof flags});
+    tracee.poke(registers.rsp, flags & ~trap_flag);
+  }
+}
+
+void Stepper::retire(ThreadTrace& trace, Address to) const {
+  const Address next = pc_ + instruction_.size;
+  if (instruction_.kind == BranchKind::syscall) return trace.enter_kernel();
+  const bool direct = instruction_.target != no_address;
+  const bool falls_through =
+      instruction_.kind == BranchKind::none || instruction_.kind == BranchKind::conditional;
+  const bool possible = (falls_through && to == next) || (direct && to == instruction_.target) ||
+                        (!falls_through && !direct);
+  // If not, the kernel or the CPU moved the thread: an rseq or TSX abort, or an emulated call.
+  if (!possible || instruction_.status != x86::DecodeStatus::ok) return trace.interrupt();
+  if (instruction_.kind == BranchKind::none) {
+    trace.monitor().reach(to);
+  } else {
+    trace.unit().time(read_ticks());
+    trace.monitor().branch(instruction_.kind, next, to);
+  }
+  trace.hold_at(to);
+}
+
+}  // namespace hwtrace::capture

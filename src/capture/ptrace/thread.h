@@ -1,0 +1,50 @@
+#pragma once
+
+#include "capture/ptrace/stepper.h"
+
+namespace hwtrace::capture {
+
+// A way to run one thread that is faster than stepping. The Tracer calls it while the thread is
+// stopped, and outside enter() and leave() sees only the program's own state.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  // Changes `registers` so that the thread runs fast from there. False if its next instruction
+  // must be stepped. Throws Error if the process cannot be run this way at all.
+  virtual bool enter(Registers& registers) = 0;
+  // Puts the program's own state back in `registers`, and completes the trace up to there.
+  virtual void leave(Registers& registers) = 0;
+  // The thread has gone with no stop since enter().
+  virtual void lose() = 0;
+  // Between enter() and leave(), while the thread runs: brings its buffer up to date.
+  virtual void flush() = 0;
+  // The thread, which has left, is the last of its process to be released.
+  virtual void clean_up() = 0;
+  // Why the system call in `registers` needs the process released first; empty if it does not.
+  virtual std::string why_release(const Registers& registers) const = 0;
+};
+
+struct Thread {
+  Thread(pid_t pid, pid_t tid) : task{.pid = pid, .tid = tid}, tracee(tid) {}
+
+  sideband::Task task;
+  Tracee tracee;
+  std::string name;
+  std::shared_ptr<Process> process;
+  std::unique_ptr<ThreadTrace> trace;  // none once the thread has begun to exit
+  Stepper stepper;
+  std::unique_ptr<Runner> runner;
+
+  bool in_runner = false;
+  bool leaving = false;  // to be released at its next stop
+  bool exiting = false;
+  bool needs_stop = false;  // a stop of its group is still to be taken
+  int last_signal = 0;
+  Address signal_stack = 0;  // the stack pointer where a signal is being delivered
+  // How often the same system call was restarted because the tracer's stops made it fail.
+  std::uint64_t restarted_call = 0;
+  unsigned restarts = 0;
+};
+
+}  // namespace hwtrace::capture

@@ -1,0 +1,75 @@
+#include "capture/ptrace/thread_trace.h"
+
+#include "base/fail.h"
+#include "capture/controls.h"
+
+namespace hwtrace::capture {
+
+ThreadTrace::ThreadTrace(Recorder& recorder, const sideband::Task& task)
+    : rate_(recorder.rate()),
+      buffer_(recorder.open_buffer({.pid = task.pid, .tid = task.tid})),
+      unit_(recorder.controls().unit_config(), [this](Bytes packets) { buffer_.write(packets); }),
+      monitor_(unit_, gate_),
+      timed_(recorder.options().timing != Timing::none) {
+  monitor_.on_snapshot = [&recorder, tid = task.tid] {
+    recorder.snapshot(fmt::format("--snapshot-at, in thread {}", tid));
+  };
+}
+
+ThreadTrace::~ThreadTrace() {
+  unit_.flush();
+  buffer_.close();
+}
+
+void ThreadTrace::set_wanted(bool wanted) {
+  wanted_ = wanted;
+  monitor_.set_wanted(wanted);
+}
+
+bool ThreadTrace::follow(Process& process) {
+  if (process.code.version() == code_version_) return false;
+  const std::lock_guard lock(process.mutex);
+  code_version_ = process.code.version();
+  gate_ = process.code.gate();
+  return true;
+}
+
+void ThreadTrace::continue_at(Address pc, Ticks now) {
+  if (in_user_code_ && pc == position_) return;
+  interrupt();
+  unit_.time(now);
+  monitor_.reach(pc);
+  position_ = pc;
+  in_user_code_ = true;
+}
+
+void ThreadTrace::restart_at(Address pc, Ticks now) {
+  const bool was_enabled = unit_.enabled();
+  if (was_enabled) unit_.disable_before(pc);
+  unit_.time(now);
+  if (was_enabled) unit_.enable(pc);
+}
+
+void ThreadTrace::interrupt() {
+  if (in_user_code_) monitor_.leave_before(position_);
+  in_user_code_ = false;
+}
+
+void ThreadTrace::enter_kernel() {
+  if (!in_user_code_) return;
+  monitor_.leave();
+  in_user_code_ = false;
+  ++kernel_entries_;
+}
+
+void ThreadTrace::waited_until(Ticks now) {
+  if (!timed_ || now <= unit_.now()) return;
+  if (unit_.enabled()) {
+    constexpr std::uint64_t recorder_time_tag = std::uint64_t{0x6877} << 48;
+    const Nanoseconds wait = rate_.to_nanoseconds(now) - rate_.to_nanoseconds(unit_.now());
+    unit_.packet({.kind = pt::PacketKind::mnt, .value = recorder_time_tag | (wait & low_bits(48))});
+  }
+  unit_.time(now);
+}
+
+}  // namespace hwtrace::capture

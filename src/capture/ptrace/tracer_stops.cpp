@@ -1,0 +1,197 @@
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/fail.h"
+#include "capture/clock.h"
+#include "capture/ptrace/refusals.h"
+#include "capture/ptrace/tracer.h"
+
+namespace hwtrace::capture {
+namespace {
+
+// A few system calls fail with EINTR after any stop, even one that the program would never have
+// seen untraced: an attach, or a signal that it ignores. Those are restarted instead. Each restart
+// renews the call's timeout, so a steady stream of stops lets the error through after all.
+bool hide_interruption(Thread& thread, Registers& registers) {
+  constexpr unsigned most_restarts = 16;
+  constexpr std::uint64_t restart_unless_handled = -514;
+  if (!registers.in_syscall() || -registers.rax != EINTR || registers.orig_rax == SYS_close) {
+    return false;
+  }
+  const std::uint64_t call = thread.trace ? thread.trace->kernel_entries() : 0;
+  if (std::exchange(thread.restarted_call, call) != call) thread.restarts = 0;
+  if (++thread.restarts > most_restarts) return false;
+  registers.rax = restart_unless_handled;
+  return true;
+}
+
+bool is_terminal_stop(int signal) {
+  return signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
+}
+
+}  // namespace
+
+// False if there is nothing left to wait for.
+bool Tracer::wait_once() {
+  int status = 0;
+  const pid_t tid = waitpid(-1, &status, __WALL | __WNOTHREAD);
+  if (tid < 0) return errno == EINTR;
+  if (!waker_->absorb(tid, status)) {
+    handle(tid, status);
+    return true;
+  }
+  const std::lock_guard lock(requests_mutex_);
+  for (const pid_t requested : std::exchange(stop_requests_, {})) {
+    const auto found = threads_.find(requested);
+    if (found != threads_.end() && found->second->in_runner) found->second->tracee.interrupt();
+  }
+  return true;
+}
+
+void Tracer::handle(pid_t tid, int status) {
+  if (!WIFSTOPPED(status)) return on_death(tid, status);
+  try {
+    if (ptrace_event_of(status) == PTRACE_EVENT_EXEC) return on_exec(tid);
+    if (const auto found = threads_.find(tid); found != threads_.end()) {
+      return on_stop(*found->second, status);
+    }
+    if (ptrace_event_of(status) == PTRACE_EVENT_EXIT) return Tracee(tid).run();
+    early_stops_[tid] = status;
+  } catch (const TraceeGone&) {
+    // Its exit is reported next.
+  }
+}
+
+void Tracer::on_stop(Thread& thread, int status) {
+  switch (ptrace_event_of(status)) {
+    case PTRACE_EVENT_CLONE:
+    case PTRACE_EVENT_FORK:
+    case PTRACE_EVENT_VFORK:
+      if (thread.process) on_clone(thread);
+      // Just after an attach, a thread may be in a system call that was not stepped.
+      if (thread.stepper.in_kernel()) return thread.tracee.run_to_syscall();
+      thread.tracee.interrupt();
+      return thread.tracee.run();
+    case PTRACE_EVENT_EXIT:
+      own_state(thread);
+      on_exit(thread, static_cast<int>(thread.tracee.event_message()));
+      return thread.tracee.run();
+    case PTRACE_EVENT_STOP:
+      return on_event_stop(thread, WSTOPSIG(status));
+    default:
+      if (WSTOPSIG(status) == syscall_stop) return on_syscall_stop(thread);
+      return on_signal(thread, WSTOPSIG(status));
+  }
+}
+
+void Tracer::on_syscall_stop(Thread& thread) {
+  if (!thread.stepper.in_kernel()) {
+    thread.stepper.entered_kernel(*thread.trace, thread.tracee.registers());
+    if (thread.leaving) thread.tracee.interrupt();  // this stop has used up the last one
+    return thread.tracee.run_to_syscall();
+  }
+  const std::uint64_t number = thread.stepper.syscall_number();
+  Registers registers = own_state(thread);
+  if (thread.trace) {
+    if (number == SYS_prctl) update_name(thread);
+    const std::lock_guard lock(thread.process->mutex);
+    thread.process->code.after_syscall(number, registers);
+  }
+  if (thread.leaving && hide_interruption(thread, registers)) {
+    thread.tracee.set_registers(registers);
+  }
+  proceed(thread, registers);
+}
+
+void Tracer::on_event_stop(Thread& thread, int signal) {
+  if (thread.stepper.awaits_trap() && thread.tracee.has_step_trap_pending()) {
+    thread.needs_stop = true;  // the trap is the tracer's, so it comes first
+    return thread.tracee.run();
+  }
+  Registers registers = own_state(thread);
+  const Address signal_stack = std::exchange(thread.signal_stack, 0);
+  if (signal_stack != 0 && signal_stack != registers.rsp && thread.trace) {
+    thread.trace->interrupt();  // a handler is next
+  }
+  if (signal == SIGTRAP) {
+    if (hide_interruption(thread, registers)) thread.tracee.set_registers(registers);
+    return proceed(thread, registers);
+  }
+  if (thread.leaving) return release(thread);
+  thread.trace->interrupt();
+  thread.tracee.stay_stopped();
+  // The shell waits for this process, so it must stop when the command does.
+  if (launched_ && thread.task.tid == target_ && is_terminal_stop(signal)) kill(getpid(), SIGSTOP);
+}
+
+void Tracer::on_signal(Thread& thread, int signal) {
+  siginfo_t info = thread.tracee.signal_info();
+  const bool trace_trap = signal == SIGTRAP && info.si_code == TRAP_TRACE;
+  const bool stepped = trace_trap && thread.stepper.awaits_trap();
+  const Address faulted_at = thread.in_runner ? thread.tracee.registers().rip : no_address;
+  const Registers registers = own_state(thread, stepped);
+  if (stepped && !(registers.eflags & trap_flag)) return proceed(thread, registers);
+  if (trace_trap) release_process(thread, "it steps itself with the trap flag");
+
+  const bool names_instruction = signal == SIGILL || signal == SIGFPE || signal == SIGTRAP;
+  if (names_instruction && info.si_code > 0 && Address(info.si_addr) == faulted_at) {
+    info.si_addr = reinterpret_cast<void*>(registers.rip);
+    thread.tracee.set_signal_info(info);
+  }
+  thread.last_signal = signal;
+  thread.signal_stack = registers.rsp;
+  // The next stop comes once the kernel has set up the handler, or has ignored the signal.
+  thread.tracee.interrupt();
+  thread.tracee.run(signal);
+}
+
+// Makes the thread's registers the program's own, and completes its trace up to there.
+Registers Tracer::own_state(Thread& thread, bool trapped) {
+  Registers registers = thread.tracee.registers();
+  if (std::exchange(thread.in_runner, false)) {
+    thread.runner->leave(registers);
+    thread.tracee.set_registers(registers);
+  } else if (thread.trace) {
+    thread.stepper.stopped(thread.tracee, *thread.process, *thread.trace, registers, trapped);
+  }
+  return registers;
+}
+
+void Tracer::proceed(Thread& thread, Registers registers) {
+  if (std::exchange(thread.needs_stop, false)) {
+    thread.tracee.interrupt();
+    return thread.tracee.run();
+  }
+  if (!registers.runs_64_bit_code()) release_process(thread, "it runs 32-bit code");
+  if (!thread.leaving && try_runner(thread, registers)) return;
+  if (!thread.leaving) step(thread, registers);
+  if (thread.leaving) release(thread);
+}
+
+bool Tracer::try_runner(Thread& thread, Registers registers) {
+  try {
+    if (!thread.runner) thread.runner = make_runner(thread);
+    if (!thread.runner || !thread.runner->enter(registers)) return false;
+  } catch (const Error& error) {
+    release_process(thread, error.what());
+    return false;
+  }
+  thread.in_runner = true;
+  thread.tracee.set_registers(registers);
+  thread.tracee.run();
+  return true;
+}
+
+// Leaves the thread stopped if it must be released instead.
+void Tracer::step(Thread& thread, const Registers& registers) {
+  if (thread.stepper.prepare(*thread.process, *thread.trace, registers)) {
+    std::string reason =
+        why_syscall_needs_release(thread.task.tid, thread.process->code, registers);
+    if (reason.empty() && thread.runner) reason = thread.runner->why_release(registers);
+    if (!reason.empty()) return release_process(thread, reason);
+  }
+  thread.stepper.resume(thread.tracee);
+}
+
+}  // namespace hwtrace::capture
