@@ -265,6 +265,7 @@ inline constexpr std::uint64_t ete_magic = 0x5050505050505050;
 inline constexpr std::uint32_t private_magic = 0x72747768;  // "hwtr"
 inline constexpr std::size_t min_private_record_size = 80;  // perf 7 warns of a shorter one
 
+// The kinds from 16 to 31 are in vm_records.h.
 enum class PrivateKind : std::uint16_t { note = 1, code = 2 };
 
 struct PrivateHeader {
