@@ -59,6 +59,7 @@ Block describe_block(std::vector<std::uint8_t>& code, std::vector<std::uint8_t> 
   const bool has_escape = sizes.back() >= 2 && code[code.size() - 2] == 0x0f;
   block.interrupts = block.kind == BranchKind::syscall && !has_escape;
   block.halts = sizes.back() == 1 && code.back() == 0xf4;
+  block.only_repeats = last.repeats && sizes.size() == 1;
   block.switches_stack = isa == Isa::x86_64 && has_stack_switch(code, sizes);
   block.sizes = std::move(sizes);
   return block;

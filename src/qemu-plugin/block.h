@@ -32,6 +32,7 @@ struct Block {
   bool switches_stack = false;   // it saves the kernel's stack pointer and loads another
   bool interrupts = false;       // it ends in INT n
   bool halts = false;
+  bool only_repeats = false;        // it is one REP instruction
   CodePage* next_page = nullptr;    // if it reaches into one
   std::vector<std::uint8_t> sizes;  // of its instructions
 

@@ -28,8 +28,14 @@ void add_vcpu(qemu_plugin_id_t, unsigned index) try {
   std::_Exit(125);
 }
 
-void run_block(unsigned index, void* block) {
+[[gnu::noinline]] void run_block(unsigned index, void* block) {
   vcpus[index].load(std::memory_order_relaxed)->enter(*static_cast<const Block*>(block));
+}
+
+// QEMU runs such a block again for each element, which is a large part of all that a guest does.
+void run_repeating_block(unsigned index, void* block) {
+  const Vcpu& vcpu = *vcpus[index].load(std::memory_order_relaxed);
+  if (!vcpu.is_running(*static_cast<const Block*>(block))) run_block(index, block);
 }
 
 void translate_block(qemu_plugin_id_t id, qemu_plugin_tb* translation) {
@@ -53,7 +59,9 @@ void translate_block(qemu_plugin_id_t id, qemu_plugin_tb* translation) {
   block.code_base = registers.code_base();
   block.address_mask = registers.address_mask();
   const Block& kept = machine->code().add(std::move(block), code, start, vcpu.cpu());
-  qemu_plugin_register_vcpu_tb_exec_cb(translation, run_block, 0, const_cast<Block*>(&kept));
+  qemu_plugin_register_vcpu_tb_exec_cb(translation,
+                                       kept.only_repeats ? run_repeating_block : run_block, 0,
+                                       const_cast<Block*>(&kept));
 }
 
 void drop_blocks(qemu_plugin_id_t) { machine->code().drop_blocks(); }

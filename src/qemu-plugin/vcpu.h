@@ -14,7 +14,9 @@ class Vcpu final : public Hooks {
 
   const EmulatedCpu& cpu() const { return cpu_; }
 
-  void enter(const Block& block) {
+  bool is_running(const Block& block) const { return running_ == &block; }
+
+  [[gnu::always_inline]] void enter(const Block& block) {
     const Address ip = (registers_.eip + block.code_base) & block.address_mask;
     if (!unfiltered_ || !follow_near_branch(ip)) [[unlikely]] {
       if (finished_) return;
@@ -45,13 +47,14 @@ class Vcpu final : public Hooks {
 
  private:
   // Tells the unit how the running block ended, unless that is more than a near branch to `ip`.
-  bool follow_near_branch(Address ip) {
+  [[gnu::always_inline]] bool follow_near_branch(Address ip) {
     const Block& block = *running_;
     const std::int64_t distance = static_cast<std::int64_t>(ip - position_);
     if (block.kind == BranchKind::conditional) [[likely]] {
-      const bool taken = distance != block.size;
-      if (taken & (distance != block.target)) return false;
-      unit_.outcome(taken);
+      // Written so that the host has no branch that depends on the guest's.
+      const std::uint64_t from_next = distance ^ block.size;
+      if (std::min<std::uint64_t>(from_next, distance ^ block.target) != 0) return false;
+      unit_.outcome(from_next != 0);
       return true;
     }
     switch (block.kind) {
