@@ -42,11 +42,6 @@ void renumber_modules(Counts& counts, std::span<const std::uint32_t> numbers) {
   }
 }
 
-bool makes_edges(BranchKind kind) {
-  return kind == BranchKind::conditional || kind == BranchKind::jump ||
-         kind == BranchKind::indirect_jump || kind == BranchKind::ret || is_call(kind);
-}
-
 class CountsBuilder {
  public:
   explicit CountsBuilder(bool with_blocks) : with_blocks_(with_blocks) {}
@@ -54,7 +49,7 @@ class CountsBuilder {
   void add(const flow::HopCount& count) {
     const flow::Block& block = *count.hop->block;
     if (with_blocks_ && count.executions != 0) add_block(block, count.executions);
-    if (count.arrivals == 0 || !makes_edges(block.kind)) return;
+    if (count.arrivals == 0 || !flow::makes_edges(block.kind)) return;
     counts.edges.push_back({number_of(*block.mapping->module),
                             block.mapping->module_address(block.last),
                             number_of(*count.target_mapping->module),

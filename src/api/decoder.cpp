@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "analysis/edge_table.h"
+#include "analysis/edge_collector.h"
 #include "api/trace_state.h"
 #include "base/fail.h"
 #include "base/parallel.h"
@@ -42,60 +42,11 @@ class VisitingSink final : public flow::Sink {
   FlowVisitor& visitor_;
 };
 
-// Sums one Decoder's counts into a list of edges, or into an AFL map.
-class EdgeCollector final : public flow::CountSink {
- public:
-  void begin(std::span<std::uint8_t> afl_map = {}) {
-    map_ = afl_map;
-    for (const std::uint32_t number : listed_) places_[number] = 0;
-    listed_.clear();
-    edges.clear();
-    gap_count = 0;
-    first_gap = {};
-  }
-
-  void on_counts(std::span<const flow::HopCount> counts) override {
-    for (const flow::HopCount& count : counts) {
-      if (count.arrivals == 0) continue;
-      const auto [number, hash] = table_.find(count);
-      if (!map_.empty()) {
-        analysis::add_to_afl_map(map_, hash, number != 0 ? count.arrivals : 0);
-      } else if (number != 0) {
-        add_to_list(number, count);
-      }
-    }
-  }
-
-  void on_gap(const Event& gap, const flow::Context&) override {
-    if (gap_count++ == 0) first_gap = gap;
-  }
-
-  std::vector<EdgeCount> edges;
-  std::uint64_t gap_count = 0;
-  Event first_gap;
-
- private:
-  void add_to_list(std::uint32_t number, const flow::HopCount& count) {
-    if (number >= places_.size()) places_.resize(2 * table_.size());
-    if (places_[number] == 0) {
-      edges.push_back({count.hop->block->last, count.hop->target});
-      listed_.push_back(number);
-      places_[number] = edges.size();
-    }
-    edges[places_[number] - 1].count += count.arrivals;
-  }
-
-  analysis::EdgeTable table_;
-  std::span<std::uint8_t> map_;
-  std::vector<std::uint32_t> places_;  // in `edges`, from 1, by the edge's number
-  std::vector<std::uint32_t> listed_;
-};
-
 struct EdgeWorker {
   EdgeWorker(const flow::Scene& scene, const DecodeOptions& options) : decoder(scene, options) {}
 
   flow::Decoder decoder;
-  EdgeCollector collector;
+  analysis::EdgeCollector collector;
 };
 
 std::vector<EdgeCount> sorted_and_summed(std::vector<EdgeCount> edges) {
@@ -148,7 +99,7 @@ std::vector<EdgeCount> count_edges(const Trace& trace, const DecodeOptions& opti
   for (std::optional<EdgeWorker>& worker : workers) {
     if (!worker) continue;
     worker->decoder.flush_counts(worker->collector);
-    edges.insert(edges.end(), worker->collector.edges.begin(), worker->collector.edges.end());
+    edges.insert(edges.end(), worker->collector.edges().begin(), worker->collector.edges().end());
   }
   return sorted_and_summed(std::move(edges));
 }
@@ -206,7 +157,7 @@ void BufferDecoder::visit(Bytes trace, FlowVisitor& visitor) {
 
 std::span<const EdgeCount> BufferDecoder::count_edges(Bytes trace) {
   state_->count(trace, {});
-  return state_->collector.edges;
+  return state_->collector.edges();
 }
 
 void BufferDecoder::fill_afl_map(Bytes trace, std::span<std::uint8_t> map) {
@@ -216,7 +167,7 @@ void BufferDecoder::fill_afl_map(Bytes trace, std::span<std::uint8_t> map) {
   state_->count(trace, map);
 }
 
-std::uint64_t BufferDecoder::gap_count() const { return state_->collector.gap_count; }
-const Event& BufferDecoder::first_gap() const { return state_->collector.first_gap; }
+std::uint64_t BufferDecoder::gap_count() const { return state_->collector.gap_count(); }
+const Event& BufferDecoder::first_gap() const { return state_->collector.first_gap(); }
 
 }  // namespace hwtrace

@@ -16,29 +16,32 @@ bool is_same_place(const image::Mapping* a, const image::Mapping* b) {
 }  // namespace
 
 Nanoseconds CodeCache::next_change() const {
-  const auto changes = space_.changes();
-  return changes_applied_ < changes.size() ? changes[changes_applied_].time : end_of_time;
+  return changes_applied_ < changes_.size() ? changes_[changes_applied_].time : end_of_time;
 }
 
 void CodeCache::move_to(Nanoseconds time) {
-  const auto changes = space_.changes();
   if (time < next_change() &&
-      (changes_applied_ == 0 || changes[changes_applied_ - 1].time <= time)) {
+      (changes_applied_ == 0 || changes_[changes_applied_ - 1].time <= time)) {
     return;
   }
   const std::size_t due =
-      std::ranges::upper_bound(changes, time, {}, &image::CodeChange::time) - changes.begin();
+      std::ranges::upper_bound(changes_, time, {}, &image::CodeChange::time) - changes_.begin();
   const std::size_t applied = std::exchange(changes_applied_, due);
+  last_hit_ = {};
   if (blocks_.empty()) return;
   for (std::size_t i = std::min(applied, due); i < std::max(applied, due); ++i) {
-    drop_changed_blocks(changes[i]);
+    drop_changed_blocks(changes_[i]);
   }
 }
 
 // Until the next change code is only added, so the last moment before it shows all of it. That
 // makes the view independent of how exactly the trace's time is known.
 image::AddressSpace::Hit CodeCache::find(Address address) const {
-  return space_.find(address, next_change() - 1);
+  if (address >= last_hit_start_ && address < last_hit_.end) return last_hit_;
+  const image::AddressSpace::Hit hit = space_.find(address, next_change() - 1);
+  if (hit.mapping == nullptr) return hit;
+  last_hit_start_ = address;
+  return last_hit_ = hit;
 }
 
 Bytes CodeCache::code_at(Address address) const {
@@ -117,7 +120,7 @@ PtBlock* CodeCache::block_at(Address address) {
   PtBlock* block = decode_block(address);
   if (block == nullptr) return nullptr;
   blocks_.emplace(address, block);
-  if (!space_.changes().empty()) blocks_by_page_[address / code_page_size].push_back(block);
+  if (!changes_.empty()) blocks_by_page_[address / code_page_size].push_back(block);
   return block;
 }
 

@@ -14,7 +14,8 @@ namespace hwtrace::flow {
 struct PtBlock;
 
 struct PtHop : Hop {
-  PtBlock* next = nullptr;  // the block at `target`, once it has run
+  std::uint16_t repeats = 0;  // scratch, for the memo
+  PtBlock* next = nullptr;    // the block at `target`, once it has run
   const image::Mapping* target_mapping = nullptr;
   std::uint64_t executions = 0;  // since the last flush
   std::uint64_t cuts = 0;        // those that did not run on at `target`
@@ -34,7 +35,12 @@ class CodeCache {
  public:
   // `versions` is shared by all caches, so that no two ever have the same version.
   CodeCache(const image::AddressSpace& space, Isa isa, BlockStore& store, std::uint32_t& versions)
-      : space_(space), isa_(isa), store_(store), versions_(versions), version_(++versions) {}
+      : space_(space),
+        isa_(isa),
+        store_(store),
+        versions_(versions),
+        version_(++versions),
+        changes_(space.changes()) {}
 
   // Shows the code as it was at `time`, earlier or later than before.
   void move_to(Nanoseconds time);
@@ -81,7 +87,10 @@ class CodeCache {
   BlockStore& store_;
   std::uint32_t& versions_;
   std::uint32_t version_;
+  std::span<const image::CodeChange> changes_;
   std::size_t changes_applied_ = 0;
+  mutable Address last_hit_start_ = 0;  // `last_hit_` holds from here to its end
+  mutable image::AddressSpace::Hit last_hit_;
   tsl::robin_map<Address, PtBlock*, Hash> blocks_;
   std::map<Address, std::vector<PtBlock*>> blocks_by_page_;  // only if the code ever changes
   tsl::robin_map<HopKey, PtHop*, Hash> told_exits_;

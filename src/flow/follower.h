@@ -63,17 +63,17 @@ class Follower {
   Address ip() const { return ip_; }  // no_address while not following
   Need need() const { return need_; }
   const PtHop* last_hop() const { return last_hop_; }
-  Walker& walker() { return walker_; }
+  CodeCache& code_of(Address address) const { return walker_.code_of(address); }
 
-  // Takes steps for as long as the memo has them. It goes past TIP packets and, while counting,
-  // past TIP.PGE and TIP.PGD.
-  void run_known_steps();
-  // One step of the outcomes that are due.
-  Failure take_outcomes();
-  Failure take_tip(Address target);
-  Failure take_disable(Address target);
-  void take_enable(Address target);
+  // Goes on through the memo, adding to it as needed, up to the first thing that is not plain
+  // flow. It goes past TIP packets and, while counting, past TIP.PGE and TIP.PGD.
+  void take_steps();
+
+  // These go without the memo.
+  Walker& walk() { return walker_.start(ip_); }
   Failure take(const Walk& walk);
+  // Some of the outcomes that are due.
+  Failure take_outcomes();
 
   void jump_to(Address address);
   void drop_outcomes() { cursor_.outcome = cursor_.token->outcomes_before; }
@@ -84,17 +84,17 @@ class Follower {
   PtHop* release_last_hop() { return std::exchange(last_hop_, nullptr); }
 
  private:
-  static constexpr std::size_t hop_buffer_size = 1024;
+  static constexpr std::size_t hop_buffer_size = 1024;  // it is flushed when it holds more
 
+  static std::uint64_t code_tag(std::uint32_t version) { return std::uint64_t{version} << 8; }
+  // Returns the key that the memo lacks, if that is what stopped it.
   template <bool Counting>
-  void run_known_steps();
-  template <typename WalkFunction>
-  Failure take_step(pt::PacketKind kind, std::uint64_t input, WalkFunction walk);
-  void take(Step& step);
-  void emit(std::span<PtHop* const> hops);
-  void choose_code();
+  std::optional<StepKey> take_known_steps();
+  bool learn(const StepKey& key);
+  const Walk* walk_for(const StepKey& key);
+  void adapt_width(const StepKey& key, const Walk& walk);
   std::uint8_t width_at(Address address) const;
-  void charge_variety(unsigned width, const Walk& walk) const;
+  void choose_code();
 
   PtKnowledge& knowledge_;
   Memo& memo_;
@@ -103,12 +103,12 @@ class Follower {
   const Context* context_ = nullptr;
   Nanoseconds code_time_ = 0;
   Isa isa_ = Isa::x86_64;
-  std::array<std::uint32_t, 2> tags_ = {};  // for user and kernel addresses
+  std::array<std::uint64_t, 2> code_tags_ = {};  // for user and kernel addresses
 
   BatchCursor cursor_;
   Address ip_ = no_address;
   Need need_ = Need::nothing;
-  unsigned width_ = 0;
+  unsigned width_ = 0;         // of the next run of outcomes; 0 after a jump
   Step* last_step_ = nullptr;  // the one that chose `width_`, if still valid
   PtHop* last_hop_ = nullptr;
   ReturnStack returns_;
@@ -117,7 +117,7 @@ class Follower {
   bool counting_ = false;
   Nanoseconds time_ = 0;
   std::size_t buffered_ = 0;
-  std::array<const Hop*, hop_buffer_size + Memo::hop_copy_block> buffer_;
+  std::array<const Hop*, hop_buffer_size + Memo::max_step_hops + Memo::hop_copy_block> buffer_;
 };
 
 }  // namespace hwtrace::flow

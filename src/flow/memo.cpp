@@ -2,16 +2,18 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
+#include <numeric>
 
 #include "flow/return_stack.h"
 
 namespace hwtrace::flow {
 namespace {
 
-// Sparse, because a second probe is a mispredicted branch and a bucket is only 4 bytes.
-constexpr std::size_t buckets_per_step = 8;
+constexpr std::size_t buckets_per_step = 4;
 constexpr std::size_t first_bucket_count = 2048;
-// A byte of trace gives at most 6 outcomes, and each makes a step run at most once.
+constexpr std::size_t count_scan_block = 32;
+// No step runs more often than there are outcomes and packets: at most 6 for each byte.
 constexpr std::size_t bytes_per_count_flush = std::size_t{1} << 28;
 
 }  // namespace
@@ -25,6 +27,9 @@ Memo::Memo(std::size_t budget_bytes)
 void Memo::clear() {
   steps_.assign(1, Step{});
   hops_.assign(hop_copy_block, nullptr);
+  repeats_.clear();
+  chains_.assign(1, 0);
+  step_counts_.clear();
   long_calls_.clear();
   buckets_.resize(first_bucket_count / 2);
   grow_index();
@@ -35,22 +40,34 @@ void Memo::grow_index() {
   shift_ = 64 - std::countr_zero(buckets_.size());
   for (std::uint32_t step = 1; step < steps_.size(); ++step) link(step);
 
-  const std::ptrdiff_t counted = counted_end_ - counted_steps_.data();
-  counted_steps_.resize(buckets_.size() / buckets_per_step + 2);
-  counted_end_ = counted_steps_.data() + counted;
+  step_counts_.resize(buckets_.size() / buckets_per_step + count_scan_block);
 }
 
 // At the end of its chain: what was seen first is usually what runs most.
 void Memo::link(std::uint32_t step) {
-  Step& added = steps_[step];
-  added.chain = 0;
-  std::uint32_t* slot = &buckets_[index().bucket_of({added.from, added.input, added.tag})];
-  while (*slot != 0) slot = &steps_[*slot].chain;
+  chains_[step] = 0;
+  std::uint32_t* slot = &buckets_[index().bucket_of(steps_[step].key)];
+  while (*slot != 0) slot = &chains_[*slot];
   *slot = step;
 }
 
-Step* Memo::add(const StepKey& key, const Walk& walk) {
-  if (max_steps_ == 0 || walk.failure != GapReason::none) return nullptr;
+void Memo::keep_hops(std::span<PtHop* const> hops, bool once_each) {
+  std::array<PtHop*, max_step_hops> distinct;
+  if (once_each) {
+    // Loops make most of a long step, so this shortens the work of adding up its count.
+    std::size_t first = distinct.size();
+    for (auto hop = hops.rbegin(); hop != hops.rend(); ++hop) {
+      distinct[first - 1] = *hop;
+      first -= (*hop)->repeats++ == 0;
+    }
+    hops = std::span(distinct).subspan(first);
+  }
+  hops_.insert(hops_.end() - hop_copy_block, hops.begin(), hops.end());
+  for (PtHop* hop : hops) repeats_.push_back(std::exchange(hop->repeats, 0));
+}
+
+Step* Memo::add(const StepKey& key, const Walk& walk, bool for_counting) {
+  if (walk.failure != GapReason::none || walk.hops.size() > max_step_hops) return nullptr;
   if (steps_.size() > max_steps_ ||
       hops_.size() + long_calls_.size() + walk.hops.size() > max_hops_) {
     move_counts_to_hops();
@@ -58,24 +75,26 @@ Step* Memo::add(const StepKey& key, const Walk& walk) {
   }
   if (steps_.size() * buckets_per_step > buckets_.size()) grow_index();
 
+  const std::size_t first_hop = repeats_.size();
+  keep_hops(walk.hops, for_counting);
   const auto calls = std::span(walk.calls).last(std::min(walk.calls.size(), ReturnStack::depth));
   Step& step = steps_.emplace_back(Step{
-      .from = key.from,
-      .input = key.input,
-      .tag = key.tag,
+      .key = key,
       .next = walk.next,
-      .first_hop = static_cast<std::uint32_t>(hops_.size() - hop_copy_block),
-      .hop_count = static_cast<std::uint16_t>(walk.hops.size()),
+      .first_hop = static_cast<std::uint32_t>(first_hop),
+      .hop_count = static_cast<std::uint16_t>(repeats_.size() - first_hop),
       .depth_change = static_cast<std::int8_t>(walk.pops ? -1 : static_cast<int>(calls.size())),
       .outcomes_used = static_cast<std::uint8_t>(walk.outcomes_used),
       .need = walk.need});
-  hops_.insert(hops_.end() - hop_copy_block, walk.hops.begin(), walk.hops.end());
+  chains_.emplace_back();
   if (step.depth_change > Step::inline_calls) {
     step.calls[0] = long_calls_.size();
     long_calls_.insert(long_calls_.end(), calls.begin(), calls.end());
   } else {
     std::ranges::copy(calls, step.calls.begin());
   }
+  const bool simple = step.depth_change <= Step::inline_calls && step.need <= Need::enable;
+  step.simple_depth_change = simple ? step.depth_change : ReturnStack::crowded;
   link(steps_.size() - 1);
   return &step;
 }
@@ -90,14 +109,22 @@ void Memo::note_counted_bytes(std::size_t bytes) {
   if (counted_bytes_ > bytes_per_count_flush) move_counts_to_hops();
 }
 
+inline void Memo::add_to_hops(const Step& step, std::uint64_t executions) {
+  const auto hops = hops_of(step);
+  const std::uint16_t* repeats = repeats_.data() + step.first_hop;
+  for (PtHop* hop : hops) count(*hop, executions * *repeats++);
+  if (step.need == Need::enable) hops.back()->cuts += executions;
+}
+
 void Memo::move_counts_to_hops() {
-  for (Step* step : std::span(counted_steps_.data(), counted_end_)) {
-    const std::uint64_t executions = std::exchange(step->count, 0);
-    const auto hops = hops_of(*step);
-    for (PtHop* hop : hops) count(*hop, executions);
-    if (step->need == Need::enable) hops.back()->cuts += executions;
+  for (std::size_t block = 0; block < steps_.size(); block += count_scan_block) {
+    // Most steps of a long-lived memo have not run, and a loop with no exit tells that fastest.
+    const auto counts = std::span(step_counts_).subspan(block).first<count_scan_block>();
+    if (std::reduce(counts.begin(), counts.end(), 0U, std::bit_or()) == 0) continue;
+    for (std::size_t i = 0; i < count_scan_block; ++i) {
+      if (counts[i] != 0) add_to_hops(steps_[block + i], std::exchange(counts[i], 0));
+    }
   }
-  counted_end_ = counted_steps_.data();
   counted_bytes_ = 0;
 }
 

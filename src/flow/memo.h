@@ -7,20 +7,30 @@
 
 namespace hwtrace::flow {
 
+// What decides a walk. The Follower chooses how to fill it.
+struct StepKey {
+  Address from = no_address;
+  std::uint64_t input = 0;
+  std::uint64_t tag = 0;  // never 0 in a real key
+
+  bool operator==(const StepKey&) const = default;
+};
+
 // A walk, kept so that it need not be walked again. It fills one cache line.
 struct alignas(64) Step {
   static constexpr int inline_calls = 2;
 
-  Address from = no_address;
-  std::uint64_t input = 0;  // the outcomes, or the target
-  std::uint32_t tag = 0;    // the kind of input, and the version of the code
-  std::uint32_t chain = 0;  // the next step in the same bucket
+  StepKey key;
 
   Address next = no_address;
   std::array<Address, inline_calls> calls = {};  // if there are more, [0] says where they are
   std::uint32_t first_hop = 0;
-  std::uint32_t count = 0;  // executions that are not yet added to its hops
+
+  std::uint32_t follower = 0;  // the step that came next last time, in a row of wide runs
   std::uint16_t hop_count = 0;
+
+  // `depth_change` if that and `calls` are all that there is to the step; else out of any range.
+  std::int16_t simple_depth_change = 0;
   std::int8_t depth_change = 0;
   std::uint8_t outcomes_used = 0;
   std::uint8_t next_width = 0;  // how many outcomes to look up next
@@ -28,30 +38,23 @@ struct alignas(64) Step {
 };
 static_assert(sizeof(Step) == 64);
 
-struct StepKey {
-  Address from;
-  std::uint64_t input;
-  std::uint32_t tag;
-};
-
 // Finds steps. It is a few values that a hot loop can keep in registers.
 struct StepIndex {
   std::size_t bucket_of(const StepKey& key) const {
-    return (key.from + key.tag + key.input * 0x9e3779b97f4a7c15) * 0xd6e8feb86659fd93 >> shift;
+    return ((key.from << 20) + (key.tag + key.input)) * 0xd6e8feb86659fd93 >> shift;
   }
 
-  Step* find(const StepKey& key) const {
-    for (Step* step = &steps[buckets[bucket_of(key)]];; step = &steps[step->chain]) {
-      if (((step->from ^ key.from) | (step->input ^ key.input) | (step->tag ^ key.tag)) == 0)
-          [[likely]] {
-        return step;
-      }
-      if (step->chain == 0) return nullptr;
-    }
+  // The step's number; 0 if there is none.
+  std::size_t find(const StepKey& key) const {
+    std::size_t number = buckets[bucket_of(key)];
+    while (__builtin_expect(steps[number].key != key, 0) && number != 0) number = chains[number];
+    return number;
   }
 
   Step* steps;  // [0] matches no key
   const std::uint32_t* buckets;
+  const std::uint32_t* chains;  // for each step, the next in its bucket
+  std::uint32_t* counts;        // for each step, the executions not yet added to its hops
   unsigned shift;
 };
 
@@ -60,25 +63,24 @@ class Memo {
  public:
   // Enough more than a list holds that it can be copied in blocks of this size.
   static constexpr std::size_t hop_copy_block = 8;
+  static constexpr std::size_t max_step_hops = 1024;
 
   // With a budget of 0 it keeps no step. When the budget is used up it starts again.
   explicit Memo(std::size_t budget_bytes);
 
-  StepIndex index() { return {steps_.data(), buckets_.data(), shift_}; }
-  // Steps and hop lists from before are invalid after it. Null if the walk cannot be kept.
-  Step* add(const StepKey& key, const Walk& walk);
+  StepIndex index() {
+    return {steps_.data(), buckets_.data(), chains_.data(), step_counts_.data(), shift_};
+  }
+  // Null if the walk cannot be kept. A step `for_counting` lists each hop once, the last one last.
+  // It makes the index and hop lists from before invalid.
+  Step* add(const StepKey& key, const Walk& walk, bool for_counting);
+  bool keeps_steps() const { return max_steps_ != 0; }
 
   std::span<PtHop* const> hops_of(const Step& step) const {
     return {&hops_[step.first_hop], step.hop_count};
   }
   std::span<const Address> calls_of(const Step& step) const;
 
-  // A step goes on this list when its count leaves 0. There is room for one more than all.
-  Step**& counted_end() { return counted_end_; }
-  void count(Step& step) {
-    *counted_end_ = &step;
-    counted_end_ += step.count++ == 0;
-  }
   void count(PtHop& hop, std::uint64_t executions) {
     if (hop.executions == 0) counted_hops_.push_back(&hop);
     hop.executions += executions;
@@ -90,7 +92,9 @@ class Memo {
 
  private:
   void link(std::uint32_t step);
+  void keep_hops(std::span<PtHop* const> hops, bool once_each);
   void grow_index();
+  void add_to_hops(const Step& step, std::uint64_t executions);
   void move_counts_to_hops();
   void clear();
 
@@ -99,10 +103,11 @@ class Memo {
   std::vector<Step> steps_;
   std::vector<std::uint32_t> buckets_;
   unsigned shift_ = 0;
+  std::vector<std::uint32_t> chains_;
   std::vector<PtHop*> hops_;
+  std::vector<std::uint16_t> repeats_;  // of each of `hops_` in its step
   std::vector<Address> long_calls_;
-  std::vector<Step*> counted_steps_;
-  Step** counted_end_ = nullptr;
+  std::vector<std::uint32_t> step_counts_;
   std::vector<PtHop*> counted_hops_;
   std::vector<HopCount> counts_;
   std::size_t counted_bytes_ = 0;

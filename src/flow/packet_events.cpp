@@ -120,7 +120,7 @@ void PacketRules::on_pip(const pt::Packet& packet) {
   pending_.any = true;
   if (following()) {
     if (pending_.async_from != no_address || follower_.need() != Need::nothing) return;
-    const Walk& walk = follower_.walker().through_cr3_write(follower_.ip());
+    const Walk& walk = follower_.walk().through_cr3_write();
     if (walk.hops.empty() && walk.failure == GapReason::none) return;
     take_unanchored(walk);
   }
@@ -133,7 +133,7 @@ void PacketRules::on_ptwrite(const pt::Packet& packet) {
     pending_.binding = Binding::ptwrite;
     return defer(event);
   }
-  if (following()) take_unanchored(follower_.walker().through_ptwrite(follower_.ip()));
+  if (following()) take_unanchored(follower_.walk().through_ptwrite());
   report(event);
 }
 
@@ -173,7 +173,7 @@ void PacketRules::on_trigger(const pt::Packet& packet) {
   if (following() && (packet.extra & pt::trig_counted) != 0) {
     const std::uint64_t count = packet.extra & 0xffff;
     const std::uint64_t done = std::min(count, std::exchange(pending_.unanchored, 0));
-    check(follower_.take(follower_.walker().by_count(follower_.ip(), count - done)));
+    check(follower_.take(follower_.walk().by_count(count - done)));
     event.at = follower_.ip();
   }
   report(event);

@@ -112,7 +112,7 @@ void PacketRules::resume_at(Address address) {
   state_ = State::in_step;
   follower_.jump_to(address);
   // A gap does not end at an address where it would begin again at once.
-  if (follower_.walker().code_of(address).block_at(address) != nullptr) {
+  if (follower_.code_of(address).block_at(address) != nullptr) {
     report({.kind = EventKind::enabled, .status = true, .at = address});
   }
 }
@@ -129,7 +129,7 @@ void PacketRules::on_tip(Address target) {
   if (disabled()) {
     lose({GapReason::bad_context, no_address});
   } else if (following() && from == no_address) {
-    check(follower_.take_tip(target));
+    check(follower_.take(follower_.walk().by_tip(target)));
   }
   if (state_ == State::until_psb) return;
   if (pending_.any) {
@@ -151,22 +151,22 @@ void PacketRules::on_enable(Address target) {
   report({.kind = EventKind::enabled, .resumed = target == stopped_at_, .at = target});
   apply_mode(target);
   pending_ = {};
-  follower_.take_enable(target);
+  follower_.jump_to(target);
 }
 
 void PacketRules::on_disable(Address target) {
   Address from = pending_.async_from;
   if (errata_.skd022 && from != no_address && following()) {
-    const PtBlock* block = follower_.walker().code_of(from).block_at(from);
+    const PtBlock* block = follower_.code_of(from).block_at(from);
     if (block != nullptr && block->last == from && block->kind == BranchKind::vm_entry)
       from = no_address;
   }
   stopped_at_ = from;
   if (disabled()) {
     lose({GapReason::bad_context, no_address});
-  } else if (following() && from == no_address && check(follower_.take_disable(target))) {
-    const PtHop* hop = follower_.last_hop();
-    stopped_at_ = hop != nullptr ? hop->block->end : no_address;
+  } else if (following() && from == no_address &&
+             check(follower_.take(follower_.walk().by_disable(target)))) {
+    stopped_at_ = follower_.last_hop()->block->end;
   }
   if (state_ == State::until_psb) return;
   // After an overflow this packet only says that tracing is off (errata SKD010 and APL11).
@@ -182,7 +182,7 @@ void PacketRules::on_disable(Address target) {
 
 void PacketRules::reach_fup(Address address, Binding binding) {
   if (following()) {
-    const Walk& walk = follower_.walker().to_address(follower_.ip(), address);
+    const Walk& walk = follower_.walk().to_address(address);
     if (errata_.bdm64 && binding == Binding::tsx_abort && walk.failure != GapReason::none) {
       follower_.cut_last_hop();
       return follower_.jump_to(address);
@@ -219,7 +219,7 @@ void PacketRules::on_fup(Address address) {
     return;
   }
   if (binding == Binding::ptwrite && following()) {
-    take_unanchored(follower_.walker().through_ptwrite(address));
+    take_unanchored(follower_.walk().through_ptwrite());
   }
   for (Event& event : deferred_) event.at = address;
   if (!following() || deferred_.empty() || !follows_its_instruction(deferred_.back()))
@@ -294,12 +294,12 @@ void PacketRules::on_psb_end() {
   if (was_following && address == no_address) {
     lose({GapReason::bad_context, follower_.ip()});
   } else if (was_following && psb_.mode && isa_ && pt::isa_of(*psb_.mode) != *isa_) {
-    check(follower_.take(follower_.walker().to_address(follower_.ip(), address)));
+    check(follower_.take(follower_.walk().to_address(address)));
     // If two PSB+ disagree with no change between them, either may be the damaged one.
     if (isa_from_psb_) return break_trace(GapReason::mismatch, offset_);
     lose({GapReason::mismatch, address});
   } else if (was_following) {
-    check(follower_.take(follower_.walker().to_address(follower_.ip(), address)));
+    check(follower_.take(follower_.walk().to_address(address)));
   }
   // No return is compressed across a PSB.
   follower_.forget_calls();

@@ -70,9 +70,9 @@ void PtDecoder::seek(std::uint64_t psb) {
       next_loss_ < losses.size() ? std::min(losses[next_loss_], trace_.size()) : trace_.size();
   lexer_.seek(std::min(psb, range_end_), range_end_);
   clock_.forget_cycles();
-  *batch_.tokens() = {{PacketKind::pad}, 0, 0};
+  batch_.tokens[0] = {PacketKind::pad};
   batch_.offset = lexer_.offset();
-  follower_.cursor() = {&batch_, batch_.tokens(), 0};
+  follower_.cursor() = {&batch_, batch_.tokens.data(), 0};
 }
 
 void PtDecoder::locate() {
@@ -138,7 +138,7 @@ bool PtDecoder::next_batch() {
     clock_.forget_cycles();
   }
   lexer_.next(request, batch_);
-  cursor = {&batch_, batch_.tokens(), 0};
+  cursor = {&batch_, batch_.tokens.data(), 0};
   follower_.note_trace_bytes(lexer_.offset() - batch_.offset);
   return true;
 }
@@ -165,7 +165,7 @@ void PtDecoder::pass_boundaries() {
 
 void PtDecoder::take_token() {
   BatchCursor& cursor = follower_.cursor();
-  const pt::Packet& packet = cursor.token->packet;
+  const pt::Packet packet = batch_.packet_of(*cursor.token);
   const std::uint64_t offset = batch_.offset + cursor.token->offset;
   const bool was_in_psb = rules_.in_psb();
   if (packet.kind == PacketKind::invalid) {
@@ -195,11 +195,11 @@ inline void PtDecoder::step() {
     locate();
     skip_unselected();
   }
-  if (rules_.is_plain()) follower_.run_known_steps();
+  if (rules_.is_plain()) follower_.take_steps();
   const BatchCursor& cursor = follower_.cursor();
   if (cursor.outcomes_due() != 0 && follower_.need() != Need::deferred_tip) {
     rules_.apply_outcomes(batch_.offset + cursor.token->offset);
-  } else if (cursor.token->packet.kind != PacketKind::pad) {
+  } else if (cursor.token->kind != PacketKind::pad) {
     take_token();
   } else if (!next_batch()) {
     rules_.finish();

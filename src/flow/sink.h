@@ -49,6 +49,11 @@ struct Context {
   }
 };
 
+// Conditional branches either way, jumps, calls and returns.
+constexpr bool makes_edges(BranchKind kind) {
+  return kind != BranchKind::none && kind <= BranchKind::ret;
+}
+
 // After such an event, the target of the last hop is not what runs next.
 constexpr bool breaks_flow(EventKind kind) {
   return kind == EventKind::disabled || kind == EventKind::async_disabled ||

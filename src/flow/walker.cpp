@@ -8,8 +8,6 @@ namespace {
 
 // Blocks that may run on end without a packet.
 constexpr std::size_t max_silent_blocks = 16384;
-// A run of outcomes ends early past this, which bounds what the memo keeps for one step.
-constexpr std::size_t long_walk_hops = 256;
 
 bool needs_packet(BranchKind kind) {
   return kind != BranchKind::none && kind != BranchKind::jump && kind != BranchKind::call;
@@ -28,7 +26,7 @@ std::optional<std::uint32_t> index_in(const Block& block, Address address) {
 
 }  // namespace
 
-void Walker::begin(Address from) {
+Walker& Walker::start(Address from, Address return_address) {
   walk_.hops.clear();
   walk_.calls.clear();
   walk_.pops = false;
@@ -37,6 +35,8 @@ void Walker::begin(Address from) {
   walk_.need = Need::nothing;
   walk_.failure = GapReason::none;
   link_ = nullptr;
+  if (return_address != no_address) walk_.calls.push_back(return_address);
+  return *this;
 }
 
 const Walk& Walker::fail(GapReason reason) {
@@ -108,10 +108,8 @@ inline PtBlock* Walker::run_to_decision() {
   return run_until([](const PtBlock&) { return false; });
 }
 
-const Walk& Walker::by_outcomes(Address from, pt::Outcomes outcomes) {
-  begin(from);
-  for (unsigned left = pt::count_of(outcomes); left > 0 && walk_.hops.size() < long_walk_hops;
-       ++walk_.outcomes_used) {
+const Walk& Walker::by_outcomes(pt::Outcomes outcomes) {
+  for (unsigned left = pt::count_of(outcomes); left > 0; ++walk_.outcomes_used) {
     PtBlock* block = run_to_decision();
     if (block == nullptr) break;
     const bool taken = (outcomes >> --left & 1) != 0;
@@ -132,8 +130,7 @@ const Walk& Walker::by_outcomes(Address from, pt::Outcomes outcomes) {
   return walk_;
 }
 
-const Walk& Walker::by_tip(Address from, Address target) {
-  begin(from);
+const Walk& Walker::by_tip(Address target) {
   const PtBlock* block = run_to_decision();
   if (block == nullptr) return walk_;
   if (block->kind == BranchKind::conditional) return mismatch(*block);
@@ -147,8 +144,7 @@ bool Walker::is_filtered_out(Address address) const {
   });
 }
 
-const Walk& Walker::by_disable(Address from, Address target) {
-  begin(from);
+const Walk& Walker::by_disable(Address target) {
   // A direct branch out of a filter range gives its target, except under erratum SKL014.
   PtBlock* block = run_until([&](const PtBlock& candidate) {
     if (target != no_address) return is_direct(candidate.kind) && candidate.target == target;
@@ -169,9 +165,8 @@ const Walk& Walker::by_disable(Address from, Address target) {
   return walk_;
 }
 
-const Walk& Walker::to_address(Address from, Address address) {
-  begin(from);
-  if (from == address) return walk_;
+const Walk& Walker::to_address(Address address) {
+  if (walk_.next == address) return walk_;
   // The block at `address` need not exist: a jump to missing code faults there.
   PtBlock* block = run_until([&](const PtBlock& candidate) {
     return index_in(candidate, address) ||
@@ -188,8 +183,7 @@ const Walk& Walker::to_address(Address from, Address address) {
   return walk_;
 }
 
-const Walk& Walker::by_count(Address from, std::uint64_t instructions) {
-  begin(from);
+const Walk& Walker::by_count(std::uint64_t instructions) {
   while (instructions > 0) {
     PtBlock* block = next_block();
     if (block == nullptr) break;
@@ -204,8 +198,7 @@ const Walk& Walker::by_count(Address from, std::uint64_t instructions) {
   return walk_;
 }
 
-const Walk& Walker::through_ptwrite(Address from) {
-  begin(from);
+const Walk& Walker::through_ptwrite() {
   PtBlock* block = run_until([](const PtBlock& candidate) { return candidate.is_ptwrite; });
   if (block == nullptr) return walk_;
   if (!block->is_ptwrite) return mismatch(*block);
@@ -213,14 +206,14 @@ const Walk& Walker::through_ptwrite(Address from) {
   return walk_;
 }
 
-const Walk& Walker::through_cr3_write(Address from) {
-  begin(from);
+const Walk& Walker::through_cr3_write() {
+  const Address from = walk_.next;
   PtBlock* block = run_until([](const PtBlock& candidate) { return candidate.writes_cr3; });
   if (block == nullptr) return walk_;
   if (block->writes_cr3) {
     take(*block, false);
   } else {
-    begin(from);
+    start(from);
   }
   return walk_;
 }

@@ -12,9 +12,9 @@ namespace hwtrace::flow {
 // What the flow waits for after a walk.
 enum class Need : std::uint8_t {
   nothing,
+  enable,          // tracing is off
   return_address,  // the next outcome is a compressed return to a call made before the walk
   deferred_tip,    // the next outcomes come after an indirect branch, whose TIP follows them
-  enable,          // tracing is off
 };
 
 // What one piece of trace says about the code: the hops that ran, and where that leaves the flow.
@@ -30,7 +30,7 @@ struct Walk {
 
 // The rules of Intel PT control flow: which instructions ran, given a start and a packet.
 // Each walk depends only on its arguments and the code, which is what lets the Memo keep it.
-// The result is valid until the next walk.
+// A walk is a start() and then one or more legs, each of which returns the walk so far.
 class Walker {
  public:
   explicit Walker(const pt::TraceConfig& config) : config_(config) {}
@@ -38,22 +38,24 @@ class Walker {
   void set_code(CodeCache& user, CodeCache& kernel) { code_ = {&user, &kernel}; }
   CodeCache& code_of(Address address) const { return *code_[address >> 63]; }
 
+  // With `return_address`, the walk begins as if it had made the call that returns there.
+  Walker& start(Address from, Address return_address = no_address);
+
   // Conditional branches and compressed returns. It can stop before it has used them all.
-  const Walk& by_outcomes(Address from, pt::Outcomes outcomes);
+  const Walk& by_outcomes(pt::Outcomes outcomes);
   // To the next indirect or far branch, or return, which goes to `target`.
-  const Walk& by_tip(Address from, Address target);
+  const Walk& by_tip(Address target);
   // To the instruction that turns tracing off. `target` can be no_address.
-  const Walk& by_disable(Address from, Address target);
+  const Walk& by_disable(Address target);
   // Up to `address`, which does not run.
-  const Walk& to_address(Address from, Address address);
-  const Walk& by_count(Address from, std::uint64_t instructions);
+  const Walk& to_address(Address address);
+  const Walk& by_count(std::uint64_t instructions);
   // Through the next PTWRITE.
-  const Walk& through_ptwrite(Address from);
+  const Walk& through_ptwrite();
   // Through the next write to CR3, if that comes before a branch that needs a packet.
-  const Walk& through_cr3_write(Address from);
+  const Walk& through_cr3_write();
 
  private:
-  void begin(Address from);
   PtBlock* next_block();
   template <typename Predicate>
   PtBlock* run_until(Predicate stops_at);

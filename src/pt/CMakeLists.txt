@@ -1,2 +1,3 @@
-find_package(hwy REQUIRED GLOBAL)
-hwtrace_layer(pt hwtrace_base hwy::hwy)
+# Only its headers; see find_vector_lexers().
+find_package(hwy REQUIRED)
+hwtrace_layer(pt hwtrace_base)

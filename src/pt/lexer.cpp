@@ -26,12 +26,15 @@ void Lexer::next(const Request& request, Batch& batch) {
   const std::size_t usable = std::min<std::uint64_t>(
       {readable - std::min(readable, max_packet_size), request.limit - offset_, Batch::max_bytes});
   const std::size_t size = usable - usable % vector_block_bytes;
-  if (size == 0 || !request.vectors || offset_ < scalar_until_ || parser_.in_block()) {
+  if (size == 0 || request.vectors == nullptr || offset_ < scalar_until_ || parser_.in_block()) {
     return next_scalar(request, batch);
   }
-  const std::size_t taken = lex_with_vectors(ahead.first(size), request, parser_, last_ip_, batch);
+  const std::size_t taken =
+      request.vectors->lex(ahead.first(size), request, parser_, last_ip_, batch);
   offset_ += taken;
-  if (taken < size) scalar_until_ = offset_ + 1;
+  // A stop soon after the start shows a trace that is full of unusual packets.
+  if (taken < size)
+    scalar_until_ = offset_ + (taken < scalar_batch_bytes ? 4 * Batch::max_bytes : 1);
 }
 
 void Lexer::next_scalar(const Request& request, Batch& batch) {
@@ -41,29 +44,27 @@ void Lexer::next_scalar(const Request& request, Batch& batch) {
   const Bytes bytes = Bytes(buffer).first(trace_.copy(offset_, std::span(buffer).first(wanted)));
   std::uint64_t size = std::min<std::uint64_t>(scalar_batch_bytes, request.limit - offset_);
   // At a seam of the rope, take only what the vector lexer cannot.
-  if (request.vectors && offset_ >= scalar_until_ && !parser_.in_block()) {
+  if (request.vectors != nullptr && offset_ >= scalar_until_ && !parser_.in_block()) {
     size = std::min<std::uint64_t>(size, trace_.contiguous_at(offset_).size());
   }
 
   OutcomeWriter outcomes(batch);
   outcomes.append(request.carried);
-  Token* token = batch.tokens();
-  std::uint32_t at = 0;
+  Token* token = batch.tokens.data();
+  std::size_t others = 0;
+  std::uint16_t at = 0;
   while (at < size && offset_ < end_) {
-    Packet packet = parser_.parse(bytes.subspan(at));
+    const Packet packet = parser_.parse(bytes.subspan(at));
     if (packet.kind == tnt8 || packet.kind == tnt64) {
       outcomes.append(Outcomes{1} << packet.extra | reverse_bits(packet.value, packet.extra));
-    } else if (carries_ip(packet.kind)) {
-      packet.value = packet_address(packet, last_ip_);
-      if (packet.extra != 0) last_ip_ = packet.value;
-    } else if (resets_last_ip(packet.kind)) {
-      last_ip_ = 0;
+    } else {
+      *token = {.offset = at, .outcomes_before = outcomes.size()};
+      token += fill_token(packet, request.with_cycles, last_ip_, *token, batch, others);
     }
-    if (makes_token(packet.kind, request.with_cycles)) *token++ = {packet, outcomes.size(), at};
     at += packet.size;
     offset_ = packet.size == 0 ? end_ : batch.offset + at;
   }
-  *token = {{pad}, outcomes.size(), at};
+  *token = {pad, 0, at, outcomes.size()};
 }
 
 }  // namespace hwtrace::pt

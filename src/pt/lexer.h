@@ -8,11 +8,14 @@
 
 namespace hwtrace::pt {
 
-// A packet other than PAD and TNT. If it carries an IP, `value` is the whole address.
+// A packet other than PAD and TNT.
 struct Token {
-  Packet packet;
+  PacketKind kind;
+  std::uint8_t size;
+  std::uint16_t offset;           // from the batch's start
   std::uint32_t outcomes_before;  // in the batch
-  std::uint32_t offset;           // from the batch's start
+  // If it carries an IP, the whole address or no_address. Else its index in Batch::packets.
+  std::uint64_t value;
 };
 
 // Up to 56 branch outcomes, the oldest highest, below a 1 that marks their number.
@@ -21,23 +24,35 @@ inline constexpr unsigned max_outcomes = 56;
 
 constexpr unsigned count_of(Outcomes outcomes) { return std::bit_width(outcomes) - 1; }
 
+// From the `count` highest bits of `word`.
+constexpr Outcomes outcomes_of(std::uint64_t word, unsigned count) {
+  return (word >> 1 | std::uint64_t{1} << 63) >> (63 - count);
+}
+
 // A few KiB of trace, as tokens plus one string of all TNT bits. How the unit happened to cut
 // the bits into packets, and what it put between them, is gone: equal flow gives equal input.
 struct Batch {
   static constexpr std::size_t max_bytes = 4096;
 
-  Outcomes outcomes_at(std::uint32_t position, unsigned count) const {
-    const std::uint64_t word = __builtin_bswap64(load<std::uint64_t>(&bits[position / 8]));
-    return (word << position % 8 >> 1 | std::uint64_t{1} << 63) >> (63 - count);
+  // The outcomes from `position` on, from bit 63 down; at least `max_outcomes` of them.
+  std::uint64_t word_at(std::size_t position) const {
+    return __builtin_bswap64(load<std::uint64_t>(bits.data() + position / 8)) << position % 8;
+  }
+  Outcomes outcomes_at(std::size_t position, unsigned count) const {
+    return outcomes_of(word_at(position), count);
   }
 
-  // The last token is a PAD, and stands for the end of the batch.
-  Token* tokens() { return reinterpret_cast<Token*>(token_storage.data()); }
+  // `value` is the whole address if it carries an IP.
+  Packet packet_of(const Token& token) const {
+    if (carries_ip(token.kind)) return {token.kind, token.size, false, 0, token.value};
+    return load<Packet>(&packets[token.value]);
+  }
 
-  std::uint64_t offset;  // in the trace
+  // Nothing is initialised, so that a batch touches only the memory that it fills.
   std::array<std::uint8_t, max_bytes + 32> bits;
-  // Raw storage, so that a batch touches only the memory that it fills.
-  alignas(Token) std::array<std::byte, (max_bytes + 1) * sizeof(Token)> token_storage;
+  std::uint64_t offset;                     // in the trace
+  std::array<Token, max_bytes + 1> tokens;  // the last is a PAD, and stands for the end
+  std::array<std::array<std::byte, sizeof(Packet)>, max_bytes> packets;
 };
 
 // Appends to Batch::bits.
@@ -64,6 +79,10 @@ class OutcomeWriter {
   std::uint32_t size_ = 0;
 };
 
+struct VectorLexer;
+// The fastest that this CPU can run, or the one that $HWTRACE_VECTORS names.
+const VectorLexer* preferred_vector_lexer();
+
 // Turns trace bytes into batches: common packets with vector instructions, the rest one by one.
 class Lexer {
  public:
@@ -71,7 +90,7 @@ class Lexer {
     std::uint64_t limit = 0;  // the batch takes no packet that begins here or later
     bool with_cycles = true;  // false leaves out MTC and CYC
     Outcomes carried = 1;     // go before the batch's own
-    bool vectors = true;
+    const VectorLexer* vectors = preferred_vector_lexer();  // null for none
   };
 
   Lexer(const Rope& trace, Errata errata) : trace_(trace), parser_(errata) {}

@@ -6,9 +6,12 @@
 #include "pt/vector_lexer.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <vector>
 
 #define HWY_WANT_AVX3_DL
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_AVX3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "pt/vector_lexer.cpp"
 #include <hwy/foreach_target.h>
@@ -17,16 +20,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace hwtrace::pt::HWY_NAMESPACE {
 
-#if HWY_TARGET == HWY_SCALAR
-
-std::size_t lex_blocks(Bytes, const Lexer::Request& request, PacketParser, Address&, Batch& batch) {
-  OutcomeWriter outcomes(batch);
-  outcomes.append(request.carried);
-  *batch.tokens() = {{PacketKind::pad}, outcomes.size(), 0};
-  return 0;
-}
-
-#else
+#if HWY_TARGET != HWY_SCALAR
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -38,16 +32,24 @@ constexpr ByteTag d8;
 constexpr std::size_t lanes = hn::MaxLanes(d8);
 constexpr std::size_t max_blocks = Batch::max_bytes / vector_block_bytes;
 
-// What each pass leaves for the next. The masks have a bit for each byte.
+template <typename T>
+using PerByte = std::array<T, Batch::max_bytes + 2 * vector_block_bytes>;
+
+// What each pass leaves for the next.
 struct Scratch {
-  alignas(64) std::array<std::uint16_t, Batch::max_bytes / 16> starts;
-  alignas(64) std::array<std::uint64_t, max_blocks + 1> tokens;
-  alignas(64) std::array<std::uint64_t, max_blocks + 1> long_tnts;
-  // For each 8 bytes: their outcomes, from bit 63 down, and how many came before them.
-  alignas(64) std::array<std::uint64_t, Batch::max_bytes / 8> group_outcomes;
-  alignas(64) std::array<std::uint32_t, Batch::max_bytes / 8> outcomes_before_group;
-  alignas(64) std::array<std::uint8_t, Batch::max_bytes> outcomes_in_group;  // up to each byte
-  alignas(64) std::array<std::uint16_t, Batch::max_bytes + 64> token_offsets;
+  alignas(64) PerByte<std::uint8_t> sizes;
+  // From each byte on: the packets that begin in the lane's two halves, and the way out of it.
+  alignas(64) PerByte<std::uint8_t> passed_low;
+  alignas(64) PerByte<std::uint8_t> passed_high;
+  alignas(64) PerByte<std::uint8_t> exits;
+  alignas(64) PerByte<std::uint8_t> entries;  // the way into the lane, in each of its bytes
+  alignas(64) PerByte<std::uint8_t> tnts;
+  alignas(64) PerByte<std::uint16_t> outcomes_before_tnt;
+  alignas(64) PerByte<std::uint16_t> token_offsets;
+  std::array<std::uint64_t, max_blocks> tnt_masks;
+  std::array<std::uint64_t, max_blocks> tnts_before_block;
+  std::size_t tnt_count;
+  std::size_t token_count;
 };
 
 HWY_INLINE ByteVector splat(std::uint8_t value) { return hn::Set(d8, value); }
@@ -61,7 +63,7 @@ HWY_INLINE ByteVector lookup(const Table& table, ByteVector nibbles) {
 }
 
 // The size of the packet that would begin at each byte. It is a guess for rare packets, which
-// size_was_right() checks.
+// lex_blocks() checks.
 HWY_INLINE ByteVector packet_sizes(const std::uint8_t* at) {
   alignas(16) static constexpr Table ip_sizes = {1, 1, 3, 3, 5, 5, 7, 7, 7, 7, 1, 1, 9, 9, 1, 1};
   alignas(16) static constexpr Table x9_sizes = {1, 8, 1, 1, 1, 2, 1, 1, 1, 2, 1, 1, 1, 3, 1, 1};
@@ -77,44 +79,171 @@ HWY_INLINE ByteVector packet_sizes(const std::uint8_t* at) {
                         sizes);
 }
 
-// Fills `starts`, and returns by how much the last packet overhangs.
-HWY_INLINE std::size_t find_starts(Bytes bytes, Scratch& scratch) {
+HWY_INLINE void double_pointers(const std::uint8_t* bytes, std::size_t at, Scratch& scratch) {
   // With this bias, a position past its lane has bit 7 set, which makes a lookup give 0.
   constexpr std::uint8_t bias = 0x70;
   alignas(16) static constexpr Table first_half = {1, 2, 4, 8, 16, 32, 64, 128};
   alignas(16) static constexpr Table second_half = {0, 0, 0, 0, 0,  0,  0,  0,
                                                     1, 2, 4, 8, 16, 32, 64, 128};
-  const ByteVector positions = hn::Add(low_nibble(hn::Iota(d8, 0)), splat(bias));
-  alignas(64) std::array<std::uint8_t, Batch::max_bytes> exits, passed_low, passed_high;
-
-  for (std::size_t at = 0; at < bytes.size(); at += lanes) {
-    ByteVector next = hn::Add(positions, packet_sizes(&bytes[at]));
-    ByteVector low = hn::LoadDup128(d8, first_half.data());
-    ByteVector high = hn::LoadDup128(d8, second_half.data());
+  const ByteVector sizes = packet_sizes(bytes + at);
+  ByteVector next = hn::Add(hn::Add(low_nibble(hn::Iota(d8, 0)), splat(bias)), sizes);
+  ByteVector low = hn::LoadDup128(d8, first_half.data());
+  ByteVector high = hn::LoadDup128(d8, second_half.data());
 #pragma GCC unroll 4
-    for (int doubling = 0; doubling < 4; ++doubling) {
-      // x86 ignores bits 6:4 of an index by itself.
-      const ByteVector index = HWY_ARCH_X86 ? next : hn::And(next, splat(0x8f));
-      low = hn::Or(low, hn::TableLookupBytesOr0(low, index));
-      high = hn::Or(high, hn::TableLookupBytesOr0(high, index));
-      next = hn::Max(next, hn::TableLookupBytesOr0(next, index));
-    }
-    hn::Store(low_nibble(next), d8, &exits[at]);
-    hn::Store(low, d8, &passed_low[at]);
-    hn::Store(high, d8, &passed_high[at]);
+  for (int doubling = 0; doubling < 4; ++doubling) {
+    // x86 ignores bits 6:4 of an index by itself.
+    const ByteVector index = HWY_ARCH_X86 ? next : hn::And(next, splat(0x8f));
+    low = hn::Or(low, hn::TableLookupBytesOr0(low, index));
+    high = hn::Or(high, hn::TableLookupBytesOr0(high, index));
+    next = hn::Max(next, hn::TableLookupBytesOr0(next, index));
   }
-
-  std::size_t entry = 0;
-#pragma GCC unroll 4
-  for (std::size_t lane = 0; lane < bytes.size(); lane += 16) {
-    scratch.starts[lane / 16] = (&passed_low[lane])[entry] | (&passed_high[lane])[entry] << 8;
-    entry = (&exits[lane])[entry];
-  }
-  return entry;
+  hn::Store(sizes, d8, &scratch.sizes[at]);
+  hn::Store(low_nibble(next), d8, &scratch.exits[at]);
+  hn::Store(low, d8, &scratch.passed_low[at]);
+  hn::Store(high, d8, &scratch.passed_high[at]);
 }
 
-// Joins the outcomes of the short TNTs in each 8 bytes. Other bytes of `tnts` are 0.
-HWY_INLINE void join_outcomes(ByteVector tnts, std::size_t at, Scratch& scratch) {
+// Returns by how much the last packet overhangs. The serial part trails the vector part by a few
+// blocks, so that the CPU does both at once.
+HWY_INLINE std::size_t find_entries(Bytes bytes, Scratch& scratch) {
+  constexpr std::size_t lag = 2 * vector_block_bytes;
+  const hn::Full128<std::uint8_t> lane_tag;
+  auto entry = hn::Zero(lane_tag);
+  for (std::size_t block = 0; block < bytes.size() + lag; block += vector_block_bytes) {
+    if (block < bytes.size()) {
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < vector_block_bytes; i += lanes)
+        double_pointers(bytes.data(), block + i, scratch);
+    }
+    if (block < lag) continue;
+    const std::uint8_t* exits = &scratch.exits[block - lag];
+    std::uint8_t* entries = &scratch.entries[block - lag];
+#pragma GCC unroll 4
+    for (std::size_t lane = 0; lane < vector_block_bytes; lane += 16) {
+      hn::Store(entry, lane_tag, entries + lane);
+      entry = hn::TableLookupBytes(hn::Load(lane_tag, exits + lane), entry);
+    }
+  }
+  return hn::GetLane(entry);
+}
+
+HWY_INLINE ByteMask packet_starts(std::size_t at, const Scratch& scratch) {
+  alignas(16) static constexpr Table bits = {1, 2, 4, 8, 16, 32, 64, 128,
+                                             1, 2, 4, 8, 16, 32, 64, 128};
+  const ByteVector entry = hn::Load(d8, &scratch.entries[at]);
+  const ByteVector low = hn::TableLookupBytes(hn::Load(d8, &scratch.passed_low[at]), entry);
+  const ByteVector high = hn::TableLookupBytes(hn::Load(d8, &scratch.passed_high[at]), entry);
+  const hn::Repartition<std::uint64_t, ByteTag> d64;
+  const auto passed = hn::InterleaveLower(d64, hn::BitCast(d64, low), hn::BitCast(d64, high));
+  return hn::TestBit(hn::BitCast(d8, passed), hn::LoadDup128(d8, bits.data()));
+}
+
+// MTC, and CYC unless it has four bytes or more or SKD007 may have cut it.
+HWY_INLINE ByteMask is_plain_cycle_packet(const std::uint8_t* at) {
+  const ByteVector first = hn::LoadU(d8, at);
+  const ByteVector second = hn::LoadU(d8, at + 1);
+  const ByteMask may_go_on = hn::Or(hn::TestBit(second, splat(1)), hn::Eq(second, splat(2)));
+  const ByteMask unusual = hn::And(hn::And(hn::TestBit(first, splat(4)), may_go_on),
+                                   hn::TestBit(hn::LoadU(d8, at + 2), splat(1)));
+  return hn::Or(hn::AndNot(unusual, matches(first, 3, 3)), hn::Eq(first, splat(0x59)));
+}
+
+HWY_INLINE std::uint64_t bits_of(ByteMask mask) {
+  std::uint64_t bits = 0;
+  hn::StoreMaskBits(d8, mask, reinterpret_cast<std::uint8_t*>(&bits));
+  return bits;
+}
+
+#if HWY_TARGET == HWY_AVX3_DL
+
+// Both may write a block's worth past what they gather.
+HWY_INLINE void gather_bytes(const std::uint8_t* block, std::uint64_t mask, std::uint8_t* to) {
+  _mm512_storeu_si512(to, _mm512_maskz_compress_epi8(mask, _mm512_loadu_si512(block)));
+}
+
+HWY_INLINE void gather_offsets(std::size_t block, std::uint64_t mask, std::uint16_t* to) {
+  const hn::Repartition<std::uint16_t, ByteTag> d16;
+  const hn::Half<ByteTag> half;
+  const ByteVector offsets{_mm512_maskz_compress_epi8(mask, hn::Iota(d8, 0).raw)};
+  hn::StoreU(hn::Add(hn::PromoteTo(d16, hn::LowerHalf(half, offsets)), hn::Set(d16, block)), d16,
+             to);
+  if (hwy::PopCount(mask) <= 32) return;
+  hn::StoreU(hn::Add(hn::PromoteTo(d16, hn::UpperHalf(half, offsets)), hn::Set(d16, block)), d16,
+             to + 32);
+}
+
+#else
+
+// For each 8-bit mask, the places of its ones.
+constexpr auto places_of_ones = [] {
+  std::array<std::array<std::uint8_t, 8>, 256> places{};
+  for (unsigned mask = 0; mask < places.size(); ++mask) {
+    for (unsigned left = mask, i = 0; left != 0; left &= left - 1)
+      places[mask][i++] = std::countr_zero(left);
+  }
+  return places;
+}();
+
+HWY_INLINE void gather_bytes(const std::uint8_t* block, std::uint64_t mask, std::uint8_t* to) {
+  const hn::Full64<std::uint8_t> eight;
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < vector_block_bytes; i += 8) {
+    const auto ones = static_cast<std::uint8_t>(mask >> i);
+    hn::StoreU(hn::TableLookupBytes(hn::LoadU(eight, block + i),
+                                    hn::LoadU(eight, places_of_ones[ones].data())),
+               eight, to);
+    to += hwy::PopCount(ones);
+  }
+}
+
+HWY_INLINE void gather_offsets(std::size_t block, std::uint64_t mask, std::uint16_t* to) {
+  const hn::Full64<std::uint8_t> eight;
+  const hn::Full128<std::uint16_t> d16;
+  auto base = hn::Set(d16, block);
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < vector_block_bytes; i += 8) {
+    const auto ones = static_cast<std::uint8_t>(mask >> i);
+    hn::StoreU(hn::Add(hn::PromoteTo(d16, hn::LoadU(eight, places_of_ones[ones].data())), base),
+               d16, to);
+    base = hn::Add(base, hn::Set(d16, 8));
+    to += hwy::PopCount(ones);
+  }
+}
+
+#endif
+
+// Gathers the short TNTs, and the offsets of the packets that make tokens.
+HWY_INLINE void sort_packets(Bytes bytes, bool with_cycles, Scratch& scratch) {
+  std::size_t tnt_count = 0;
+  std::size_t token_count = 0;
+  for (std::size_t block = 0; block < bytes.size(); block += vector_block_bytes) {
+    std::uint64_t tnts = 0;
+    std::uint64_t tokens = 0;
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < vector_block_bytes; i += lanes) {
+      const ByteVector first = hn::LoadU(d8, &bytes[block + i]);
+      const ByteMask starts =
+          hn::AndNot(hn::Eq(first, hn::Zero(d8)), packet_starts(block + i, scratch));
+      const ByteMask no_tnt = hn::Or(hn::TestBit(first, splat(1)), hn::Eq(first, splat(2)));
+      ByteMask token = hn::And(starts, no_tnt);
+      if (!with_cycles) token = hn::AndNot(is_plain_cycle_packet(&bytes[block + i]), token);
+      tnts |= bits_of(hn::AndNot(no_tnt, starts)) << i;
+      tokens |= bits_of(token) << i;
+    }
+    scratch.tnt_masks[block / vector_block_bytes] = tnts;
+    scratch.tnts_before_block[block / vector_block_bytes] = tnt_count;
+    gather_bytes(&bytes[block], tnts, &scratch.tnts[tnt_count]);
+    gather_offsets(block, tokens, &scratch.token_offsets[token_count]);
+    tnt_count += hwy::PopCount(tnts);
+    token_count += hwy::PopCount(tokens);
+  }
+  scratch.tnt_count = tnt_count;
+  scratch.token_count = token_count;
+}
+
+// For each 8 short TNTs: their outcomes from bit 63 down, and how many there are up to
+// and with each. A 0 is a TNT with none.
+HWY_INLINE void join_outcomes(ByteVector tnts, std::uint64_t* joined, std::uint8_t* counts_so_far) {
   alignas(16) static constexpr Table low_counts = {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 2, 2};
   alignas(16) static constexpr Table high_counts = {0, 3, 4, 4, 5, 5, 5, 5, 6, 6, 6, 6, 6, 6, 6, 6};
   alignas(16) static constexpr Table powers = {1, 2, 4, 8, 16, 32, 64};
@@ -141,155 +270,92 @@ HWY_INLINE void join_outcomes(ByteVector tnts, std::size_t at, Scratch& scratch)
       hn::Or(hn::Shl(hn::And(fours, hn::Set(d64, 0xffffffff)), hn::ShiftRight<56>(counts4)),
              hn::ShiftRight<32>(fours));
   const auto to_top = hn::Sub(hn::Set(d64, 63), hn::ShiftRight<56>(counts8));
-  hn::Store(hn::Shl(hn::Add(eights, eights), to_top), d64, &scratch.group_outcomes[at / 8]);
-  hn::Store(hn::BitCast(d8, counts8), d8, &scratch.outcomes_in_group[at]);
+  hn::Store(hn::Shl(hn::Add(eights, eights), to_top), d64, joined);
+  hn::Store(hn::BitCast(d8, counts8), d8, counts_so_far);
 }
 
-// Sorts the packets into short TNTs, long TNTs, tokens and what is skipped.
-HWY_INLINE void classify(Bytes bytes, bool with_cycles, Scratch& scratch) {
-  const auto mask_at = [](auto& mask, std::size_t at) {
-    return reinterpret_cast<std::uint8_t*>(mask.data()) + at / 8;
-  };
-  for (std::size_t at = 0; at < bytes.size(); at += lanes) {
-    const ByteVector first = hn::LoadU(d8, &bytes[at]);
-    const ByteVector second = hn::LoadU(d8, &bytes[at] + 1);
-    const ByteMask starts = hn::LoadMaskBits(d8, mask_at(scratch.starts, at));
-    const ByteMask extended = hn::Eq(first, splat(2));
-    const ByteMask short_tnt = hn::AndNot(extended, matches(first, 1, 0));  // or PAD
-    const ByteMask long_tnt = hn::And(extended, hn::Eq(second, splat(0xa3)));
-    ByteMask no_token = hn::Or(short_tnt, long_tnt);
-    if (!with_cycles) {
-      // A CYC of four bytes or more, or one that SKD007 may have cut, needs a closer look.
-      const ByteVector third = hn::LoadU(d8, &bytes[at] + 2);
-      const ByteMask may_go_on = hn::Or(matches(second, 1, 1), hn::Eq(second, splat(2)));
-      const ByteMask unusual =
-          hn::And(hn::And(matches(first, 4, 4), may_go_on), matches(third, 1, 1));
-      no_token = hn::Or(no_token, hn::AndNot(unusual, matches(first, 3, 3)));
-      no_token = hn::Or(no_token, hn::Eq(first, splat(0x59)));
-    }
-    hn::StoreMaskBits(d8, hn::AndNot(no_token, starts), mask_at(scratch.tokens, at));
-    hn::StoreMaskBits(d8, hn::And(long_tnt, starts), mask_at(scratch.long_tnts, at));
-    join_outcomes(hn::IfThenElseZero(hn::And(short_tnt, starts), first), at, scratch);
+// Writes the batch's string of outcomes, and `outcomes_before_tnt` up to one past the last TNT.
+HWY_INLINE void write_outcomes(Outcomes carried, Scratch& scratch, Batch& batch) {
+  alignas(64) std::array<std::uint64_t, Batch::max_bytes / 8> joined;
+  alignas(64) std::array<std::uint8_t, Batch::max_bytes> counts;
+  const std::size_t tnt_count = scratch.tnt_count;
+  hn::StoreU(hn::Zero(d8), d8, &scratch.tnts[tnt_count]);
+  for (std::size_t i = 0; i < tnt_count; i += lanes) {
+    join_outcomes(hn::Load(d8, &scratch.tnts[i]), &joined[i / 8], &counts[i]);
   }
-}
 
-// Writes the batch's string of outcomes, and returns its length.
-HWY_INLINE std::uint32_t write_outcomes(Bytes bytes, Outcomes carried, Scratch& scratch,
-                                        Batch& batch) {
+  const hn::Full64<std::uint8_t> eight;
+  const hn::Full128<std::uint16_t> d16;
   OutcomeWriter outcomes(batch);
   outcomes.append(carried);
-  const auto write_group = [&](std::size_t group) HWY_ATTR {
-    scratch.outcomes_before_group[group] = outcomes.size();
-    outcomes.append_aligned(scratch.group_outcomes[group],
-                            scratch.outcomes_in_group[8 * group + 7]);
-  };
-  for (std::size_t block = 0; block < bytes.size() / vector_block_bytes; ++block) {
-    const std::uint64_t long_tnts = scratch.long_tnts[block];
-    if (long_tnts == 0) {
-#pragma GCC unroll 8
-      for (std::size_t i = 0; i < 8; ++i) write_group(8 * block + i);
-      continue;
-    }
-    // A long TNT has 8 bytes, so it is the last packet to begin in its group.
-    for (std::size_t i = 0; i < 8; ++i) {
-      write_group(8 * block + i);
-      const auto here = static_cast<std::uint8_t>(long_tnts >> 8 * i);
-      if (here == 0) continue;
-      const std::size_t in_block = 8 * i + std::countr_zero(here);
-      const Outcomes payload =
-          load<std::uint64_t>(&bytes[vector_block_bytes * block + in_block]) >> 16;
-      if (payload != 0) {
-        outcomes.append(payload);
-      } else {
-        scratch.tokens[block] |= std::uint64_t{1} << in_block;  // to be found invalid
-      }
-    }
+  scratch.outcomes_before_tnt[0] = outcomes.size();
+  for (std::size_t i = 0; i < tnt_count; i += 8) {
+    hn::StoreU(
+        hn::Add(hn::PromoteTo(d16, hn::LoadU(eight, &counts[i])), hn::Set(d16, outcomes.size())),
+        d16, &scratch.outcomes_before_tnt[i + 1]);
+    outcomes.append_aligned(joined[i / 8], counts[i + 7]);
   }
-  return outcomes.size();
 }
 
-// Turns the token masks into a list. Writing more entries than a block has is cheaper than a
-// loop whose end cannot be predicted.
-HWY_INLINE std::span<const std::uint16_t> list_tokens(std::size_t size, Scratch& scratch) {
-  std::uint16_t* list = scratch.token_offsets.data();
-  for (std::size_t block = 0; block < size / vector_block_bytes; ++block) {
-    std::uint64_t mask = scratch.tokens[block];
-    std::uint16_t* out = list;
-    list += std::popcount(mask);
-    do {
-#pragma GCC unroll 12
-      for (int i = 0; i < 12; ++i, mask &= mask - 1) {
-        *out++ = vector_block_bytes * block + std::countr_zero(mask);
-      }
-    } while (mask != 0);
-  }
-  return {scratch.token_offsets.data(), list};
-}
-
-// packet_address() without branches, for one header byte.
-struct IpRule {
-  Packet packet;        // `value`: the bits that stay from the last IP
-  std::uint64_t known;  // all ones, unless the IP is suppressed
-  std::uint32_t sign_shift;
+// packet_address() without branches, by header byte, for the packets that give an IP.
+struct IpRules {
+  std::array<std::uint16_t, 256> kind_and_size;  // as a Token begins; 0 for other packets
+  std::array<std::uint8_t, 256> sign_shift;
+  std::array<std::uint64_t, 256> kept_bits;  // of the last IP
 };
 
-constexpr std::array<IpRule, 256> ip_rules = [] {
-  std::array<IpRule, 256> rules{};
-  for (unsigned header = 0; header < rules.size(); ++header) {
-    const unsigned ip_bytes = header >> 5;
-    if (ip_bytes == 5 || ip_bytes == 7) continue;
-    Packet packet{ip_packet_kind(header), static_cast<std::uint8_t>(1 + ip_payload_sizes[ip_bytes]),
-                  false, ip_bytes};
-    packet.value = ip_bytes == 0 ? ~Address{0} : packet_address(packet, ~Address{0});
-    rules[header] = {packet, ip_bytes == 0 ? 0 : ~Address{0}, ip_bytes == 3 ? 16U : 0U};
+constexpr IpRules ip_rules = [] {
+  IpRules rules{};
+  for (unsigned header = 0; header < rules.kept_bits.size(); ++header) {
+    const Packet packet{.kind = ip_packet_kind(header), .extra = header >> 5};
+    const unsigned payload_size = ip_payload_sizes[packet.extra];
+    if (packet.kind == PacketKind::invalid || payload_size == 0) continue;
+    rules.kind_and_size[header] = static_cast<unsigned>(packet.kind) | (1 + payload_size) << 8;
+    rules.sign_shift[header] = packet.extra == 3 ? 16 : 0;
+    rules.kept_bits[header] = packet_address(packet, ~Address{0});
   }
   return rules;
 }();
 
-// Whether find_starts() went on at the right place after the packet at `at`.
-HWY_INLINE bool size_was_right(const Scratch& scratch, std::size_t at, std::size_t packet_size,
-                               std::size_t size, std::size_t overhang) {
-  const auto* mask = reinterpret_cast<const std::uint8_t*>(scratch.starts.data());
-  const std::uint64_t later =
-      load<std::uint32_t>(mask + at / 8) >> at % 8 >> 1 & low_bits(size - at - 1);
-  return packet_size == (later != 0 ? std::countr_zero(later) + 1 : size + overhang - at);
-}
-
 std::size_t lex_blocks(Bytes bytes, const Lexer::Request& request, PacketParser parser,
                        Address& last_ip, Batch& batch) {
   Scratch scratch;
-  const std::size_t overhang = find_starts(bytes, scratch);
-  classify(bytes, request.with_cycles, scratch);
-  const std::uint32_t outcome_count = write_outcomes(bytes, request.carried, scratch, batch);
+  const std::size_t overhang = find_entries(bytes, scratch);
+  sort_packets(bytes, request.with_cycles, scratch);
+  write_outcomes(request.carried, scratch, batch);
 
-  Token end{{PacketKind::pad}, outcome_count, static_cast<std::uint32_t>(bytes.size() + overhang)};
-  Token* token = batch.tokens();
+  Token* token = batch.tokens.data();
+  std::size_t others = 0;
   Address ip = last_ip;
-  for (const std::uint32_t at : list_tokens(bytes.size(), scratch)) {
-    token->outcomes_before = scratch.outcomes_before_group[at / 8] + scratch.outcomes_in_group[at];
+  for (const std::size_t at : std::span(scratch.token_offsets.data(), scratch.token_count)) {
+    const std::size_t block = at / vector_block_bytes;
+    const std::size_t earlier_tnts =
+        hwy::PopCount(scratch.tnt_masks[block] << (~at % vector_block_bytes));
+    token->outcomes_before =
+        scratch.outcomes_before_tnt[scratch.tnts_before_block[block] + earlier_tnts];
     token->offset = at;
-    const IpRule& rule = ip_rules[bytes[at]];
-    if (HWY_LIKELY(rule.packet.kind != PacketKind::invalid)) {
-      const auto payload =
-          static_cast<std::int64_t>(load<std::uint64_t>(&bytes[at] + 1) << rule.sign_shift) >>
-          rule.sign_shift;
-      ip = (ip & rule.packet.value) | (payload & ~rule.packet.value);
-      token->packet = rule.packet;
-      token++->packet.value = (ip & rule.known) | (no_address & ~rule.known);
+    const std::size_t header = bytes[at];
+    if (HWY_LIKELY(ip_rules.kind_and_size[header] != 0)) {
+      const unsigned shift = ip_rules.sign_shift[header];
+      const Address payload =
+          static_cast<std::int64_t>(load<std::uint64_t>(&bytes[at] + 1) << shift) >> shift;
+      ip = (ip & ip_rules.kept_bits[header]) | (payload & ~ip_rules.kept_bits[header]);
+      store(token, ip_rules.kind_and_size[header]);
+      token++->value = ip;
       continue;
     }
-    token->packet = parser.parse({&bytes[at], max_packet_size});
-    if (parser.in_block() ||
-        !size_was_right(scratch, at, token->packet.size, bytes.size(), overhang)) {
-      end = {{PacketKind::pad}, token->outcomes_before, at};
-      break;
+    const Packet packet = parser.parse({&bytes[at], max_packet_size});
+    if (packet.size != scratch.sizes[at] || packet.kind == PacketKind::tnt64 || parser.in_block()) {
+      token->kind = PacketKind::pad;
+      last_ip = ip;
+      return at;
     }
-    if (resets_last_ip(token->packet.kind)) ip = 0;
-    token += makes_token(token->packet.kind, request.with_cycles);
+    token += fill_token(packet, request.with_cycles, ip, *token, batch, others);
   }
-  *token = end;
+  *token = {PacketKind::pad, 0, static_cast<std::uint16_t>(bytes.size() + overhang),
+            scratch.outcomes_before_tnt[scratch.tnt_count]};
   last_ip = ip;
-  return end.offset;
+  return token->offset;
 }
 
 #endif
@@ -300,11 +366,43 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace hwtrace::pt {
 
-HWY_EXPORT(lex_blocks);
+namespace {
 
-std::size_t lex_with_vectors(Bytes bytes, const Lexer::Request& request, PacketParser parser,
-                             Address& last_ip, Batch& batch) {
-  return HWY_DYNAMIC_DISPATCH(lex_blocks)(bytes, request, parser, last_ip, batch);
+// Highway can dispatch too, but only through its shared library, whose start-up calibrates a timer
+// for longer than most commands take.
+std::vector<VectorLexer> find_vector_lexers() {
+  std::vector<VectorLexer> usable;
+#if HWY_ARCH_X86
+  const bool sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+  const bool avx512 =
+      __builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("avx512bitalg");
+  if (avx512) usable.push_back({"avx512", HWY_CHOOSE_AVX3_DL(lex_blocks)});
+  if (avx2) usable.push_back({"avx2", HWY_CHOOSE_AVX2(lex_blocks)});
+  if (sse4) usable.push_back({"sse4", HWY_CHOOSE_SSE4(lex_blocks)});
+#else
+  usable.push_back({"neon", HWY_CHOOSE_NEON(lex_blocks)});
+#endif
+  std::erase_if(usable, [](const VectorLexer& lexer) { return lexer.lex == nullptr; });
+  return usable;
+}
+
+}  // namespace
+
+std::span<const VectorLexer> usable_vector_lexers() {
+  static const std::vector<VectorLexer> usable = find_vector_lexers();
+  return usable;
+}
+
+const VectorLexer* preferred_vector_lexer() {
+  static const VectorLexer* const preferred = []() -> const VectorLexer* {
+    const char* wanted = std::getenv("HWTRACE_VECTORS");
+    for (const VectorLexer& lexer : usable_vector_lexers()) {
+      if (wanted == nullptr || lexer.name == wanted) return &lexer;
+    }
+    return nullptr;
+  }();
+  return preferred;
 }
 
 }  // namespace hwtrace::pt

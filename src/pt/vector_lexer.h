@@ -6,19 +6,38 @@ namespace hwtrace::pt {
 
 inline constexpr std::size_t vector_block_bytes = 64;
 
-constexpr bool resets_last_ip(PacketKind kind) {
-  return kind == PacketKind::psb || kind == PacketKind::ovf;
+// Fills `token` for any packet but a TNT, and returns whether it is wanted. `others` counts the
+// entries of Batch::packets.
+inline bool fill_token(const Packet& packet, bool with_cycles, Address& last_ip, Token& token,
+                       Batch& batch, std::size_t& others) {
+  using enum PacketKind;
+  token.kind = packet.kind;
+  token.size = packet.size;
+  if (carries_ip(packet.kind)) {
+    token.value = packet_address(packet, last_ip);
+    if (packet.extra != 0) last_ip = token.value;
+    return true;
+  }
+  if (packet.kind == psb || packet.kind == ovf) last_ip = 0;
+  if (packet.kind == pad || packet.kind == truncated ||
+      (!with_cycles && (packet.kind == mtc || packet.kind == cyc)))
+    return false;
+  token.value = others++;
+  store(&batch.packets[token.value], packet);
+  return true;
 }
 
-constexpr bool makes_token(PacketKind kind, bool with_cycles) {
-  if (kind == PacketKind::mtc || kind == PacketKind::cyc) return with_cycles;
-  return kind > PacketKind::tnt64 && kind != PacketKind::truncated;
-}
+// The vector lexer, compiled for one instruction set.
+struct VectorLexer {
+  std::string_view name;
+  // Lexes the packets that begin in `bytes`, whole blocks after which `max_packet_size` more bytes
+  // can be read. Returns where the next packet begins: inside `bytes` if it is one that only the
+  // scalar lexer knows.
+  std::size_t (*lex)(Bytes bytes, const Lexer::Request& request, PacketParser parser,
+                     Address& last_ip, Batch& batch);
+};
 
-// Lexes the packets that begin in `bytes`, whole blocks after which `max_packet_size` more bytes
-// can be read. Returns where the next packet begins: inside `bytes` if it is one that only the
-// scalar lexer knows.
-std::size_t lex_with_vectors(Bytes bytes, const Lexer::Request& request, PacketParser parser,
-                             Address& last_ip, Batch& batch);
+// Those that this CPU can run, the fastest first.
+std::span<const VectorLexer> usable_vector_lexers();
 
 }  // namespace hwtrace::pt

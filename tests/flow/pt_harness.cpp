@@ -11,7 +11,7 @@ namespace {
 struct EdgeCounter final : flow::CountSink {
   void on_counts(std::span<const flow::HopCount> counts) override {
     for (const flow::HopCount& count : counts) {
-      if (count.arrivals == 0 || !makes_edges(count.hop->block->kind)) continue;
+      if (count.arrivals == 0 || !flow::makes_edges(count.hop->block->kind)) continue;
       edges[{count.hop->block->last, count.hop->target}] += count.arrivals;
     }
   }

@@ -10,10 +10,6 @@ namespace hwtrace::test {
 
 using EdgeCounts = std::map<std::pair<Address, Address>, std::uint64_t>;
 
-constexpr bool makes_edges(BranchKind kind) {
-  return kind != BranchKind::none && kind <= BranchKind::ret;
-}
-
 // All that a Sink is given, instruction by instruction.
 struct FlowLog final : flow::Sink {
   struct PlacedEvent : Event {

@@ -129,7 +129,7 @@ struct RandomRun {
     const auto& [kind, here, target, odds] = program.instructions[at];
     if (after_branch) ++edges[{instructions.back(), here}];
     instructions.push_back(here);
-    after_branch = makes_edges(kind);
+    after_branch = kind != none && kind != syscall;
     const std::size_t next = ++at;
     if (kind == indirect_call || (kind == call && target != next)) {
       stack.push_back(next);

@@ -2,13 +2,13 @@
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include <memory>
 #include <random>
 
 #include "pt/encoder.h"
 #include "pt/sync.h"
+#include "pt/vector_lexer.h"
 
 namespace hwtrace::pt {
 namespace {
@@ -19,7 +19,8 @@ struct Lexed {
 
   void add(std::uint64_t offset, std::size_t outcomes_before, const Packet& packet) {
     tokens.push_back(fmt::format("{} after {}: {} {:x} {:x} {}", offset, outcomes_before,
-                                 name_of(packet.kind), packet.value, packet.extra, packet.flag));
+                                 name_of(packet.kind), packet.value,
+                                 carries_ip(packet.kind) ? 0 : packet.extra, packet.flag));
   }
 };
 
@@ -30,10 +31,10 @@ Lexed lex_all(const Rope& trace, Errata errata, Lexer::Request request) {
   request.limit = trace.size();
   for (lexer.seek(0, trace.size()); !lexer.at_end();) {
     lexer.next(request, *batch);
-    const Token* token = batch->tokens();
-    for (; token->packet.kind != PacketKind::pad; ++token) {
+    const Token* token = batch->tokens.data();
+    for (; token->kind != PacketKind::pad; ++token) {
       lexed.add(batch->offset + token->offset, lexed.outcomes.size() + token->outcomes_before,
-                token->packet);
+                batch->packet_of(*token));
     }
     for (std::uint32_t i = 0; i < token->outcomes_before; ++i) {
       lexed.outcomes += batch->outcomes_at(i, 1) == 3 ? '1' : '0';
@@ -50,7 +51,8 @@ Packet random_packet(std::mt19937_64& random, Address& last_ip) {
   const auto tnt = [&](PacketKind kind, unsigned count) {
     return Packet{kind, 0, false, count, bits & low_bits(count)};
   };
-  const std::vector<Packet> rare = {{psb},
+  const std::vector<Packet> rare = {tnt(tnt64, 1 + below(47)),
+                                    {psb},
                                     {psbend},
                                     {ovf},
                                     {stop},
@@ -78,8 +80,7 @@ Packet random_packet(std::mt19937_64& random, Address& last_ip) {
       return {mtc, 0, false, 0, bits & 0xff};
     case 2:
       return {cyc, 0, false, 0, bits & low_bits(below(20))};
-    case 3:
-      return tnt(tnt64, 1 + below(47));
+
     case 4:
     case 5: {
       const Address ip =
@@ -97,16 +98,14 @@ Packet random_packet(std::mt19937_64& random, Address& last_ip) {
   }
 }
 
-// Runs `check` with each instruction set that the lexer has code for and this CPU can run.
+// Runs `check` with no vectors, and with each kind that this CPU has.
 template <typename Check>
-void on_every_target(Check check) {
-  const auto supported = hwy::SupportedTargets();
-  for (auto left = supported; left != 0; left &= left - 1) {
-    SCOPED_TRACE(hwy::TargetName(left & -left));
-    hwy::SetSupportedTargetsForTest(left);
-    check();
+void with_every_lexer(Check check) {
+  check(nullptr);
+  for (const VectorLexer& vectors : usable_vector_lexers()) {
+    SCOPED_TRACE(vectors.name);
+    check(&vectors);
   }
-  hwy::SetSupportedTargetsForTest(0);
 }
 
 TEST(Lexer, GivesBackThePacketsThatWereEncoded) {
@@ -135,8 +134,8 @@ TEST(Lexer, GivesBackThePacketsThatWereEncoded) {
       trace.append(
           rest.first(std::min<std::size_t>(rest.size(), 1 + random() % (seed < 4 ? 9000 : 200))));
     }
-    on_every_target([&] {
-      const Lexed lexed = lex_all(trace, {}, {.with_cycles = with_cycles});
+    with_every_lexer([&](const VectorLexer* vectors) {
+      const Lexed lexed = lex_all(trace, {}, {.with_cycles = with_cycles, .vectors = vectors});
       EXPECT_EQ(lexed.outcomes, expected.outcomes) << "seed " << seed;
       EXPECT_EQ(lexed.tokens, expected.tokens) << "seed " << seed;
     });
@@ -156,10 +155,14 @@ TEST(Lexer, VectorsAndScalarsAgreeOnAnyBytes) {
     }
     const Rope trace(bytes);
     const Errata errata{.skd007 = true, .skz84 = true};
-    const Lexed scalar = lex_all(trace, errata, {.with_cycles = round % 2 == 0, .vectors = false});
-    const Lexed vector = lex_all(trace, errata, {.with_cycles = round % 2 == 0});
-    ASSERT_EQ(vector.tokens, scalar.tokens) << "round " << round;
-    ASSERT_EQ(vector.outcomes, scalar.outcomes) << "round " << round;
+    const Lexed scalar =
+        lex_all(trace, errata, {.with_cycles = round % 2 == 0, .vectors = nullptr});
+    with_every_lexer([&](const VectorLexer* vectors) {
+      const Lexed vector =
+          lex_all(trace, errata, {.with_cycles = round % 2 == 0, .vectors = vectors});
+      ASSERT_EQ(vector.tokens, scalar.tokens) << "round " << round;
+      ASSERT_EQ(vector.outcomes, scalar.outcomes) << "round " << round;
+    });
   }
 }
 

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <tsl/robin_map.h>
+
+#include <vector>
+
+#include "flow/sink.h"
+#include "hwtrace/decoder.h"
+
+namespace hwtrace::analysis {
+
+// Sums one Decoder's counts into a list of edges by run-time address, or into an AFL map. It is
+// made to be used again and again: a round costs time only for the hops that ran in it.
+class EdgeCollector final : public flow::CountSink {
+ public:
+  // Starts a round, which fills `afl_map` if there is one.
+  void begin(std::span<std::uint8_t> afl_map = {});
+
+  void on_counts(std::span<const flow::HopCount> counts) override;
+  void on_gap(const Event& gap, const flow::Context& context) override;
+
+  std::span<const EdgeCount> edges() const { return {listed_.data(), listed_count_}; }
+  std::uint64_t gap_count() const { return gap_count_; }
+  const Event& first_gap() const { return first_gap_; }
+
+ private:
+  struct Edge {
+    Address from = 0;
+    Address to = 0;
+    std::uint32_t hash = 0;
+    std::uint32_t place = 0;  // in `listed_`, if the entry there is this edge's
+  };
+  struct EndsHash {
+    std::size_t operator()(const std::pair<Address, Address>& ends) const;
+  };
+
+  std::uint32_t add_edge(const flow::HopCount& count);
+
+  // Blocks overlap, so several hops can be one edge.
+  std::vector<std::uint32_t> edge_of_hop_;
+  tsl::robin_map<std::pair<Address, Address>, std::uint32_t, EndsHash> edge_of_ends_;
+  std::vector<Edge> edges_;
+
+  std::span<std::uint8_t> afl_map_;
+  std::vector<EdgeCount> listed_;
+  std::size_t listed_count_ = 0;
+  std::uint64_t gap_count_ = 0;
+  Event first_gap_;
+};
+
+}  // namespace hwtrace::analysis
