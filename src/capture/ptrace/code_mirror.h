@@ -58,6 +58,7 @@ class CodeMirror {
   Code fetch(Address address, std::span<std::uint8_t> buffer);
   // These bytes, from fetch(), are about to run.
   void publish(Address address, Bytes code);
+  bool is_recorded(Address address, Bytes code);
   bool is_executable(Address address) const { return region_at(address) != nullptr; }
   // The address of a SYSCALL instruction.
   Address find_syscall();
@@ -87,7 +88,6 @@ class CodeMirror {
   std::shared_ptr<const Page> read_page(Address page) const;
   const Page* fixed_page(Address page);
   const Page* recorded_page(Address page);
-  bool is_recorded(Address address, Bytes code);
   void record_copy(Address start, std::vector<std::uint8_t> bytes);
   void record(const std::function<void(Nanoseconds, const sideband::Task&)>& add);
 

@@ -13,8 +13,7 @@ constexpr std::uint8_t pushf_opcode = 0x9c;
 }  // namespace
 
 bool Stepper::prepare(Process& process, ThreadTrace& trace, const Registers& registers) {
-  const bool restarts = registers.restarts_syscall();
-  pc_ = registers.rip - (restarts ? syscall_size : 0);
+  pc_ = registers.rip - (registers.restarts_syscall() ? syscall_size : 0);
   std::array<std::uint8_t, x86::max_instruction_size> bytes{};
   {
     const std::lock_guard lock(process.mutex);
@@ -28,14 +27,7 @@ bool Stepper::prepare(Process& process, ThreadTrace& trace, const Registers& reg
   is_syscall_ = opcode == syscall_opcode;
   calls_kernel_ = is_syscall_ || opcode == int_80_opcode;
   pushes_flags_ = bytes[0] == pushf_opcode || (bytes[0] == 0x66 && bytes[1] == pushf_opcode);
-
-  const bool new_code = trace.follow(process);
-  if (restarts) {
-    trace.interrupt();  // the program sees one call, and the trace already shows it
-  } else {
-    if (new_code && trace.in_user_code()) trace.restart_at(pc_, read_ticks());
-    trace.continue_at(pc_, read_ticks());
-  }
+  trace.resume(process, registers);
   return is_syscall_;
 }
 
@@ -54,7 +46,9 @@ void Stepper::resume(const Tracee& tracee) {
 }
 
 void Stepper::entered_kernel(ThreadTrace& trace, const Registers& registers) {
-  trace.unit().time(read_ticks());
+  const Ticks now = read_ticks();
+  trace.note_wait(now);
+  trace.stamp(now);
   trace.enter_kernel();
   adopt_syscall(is_syscall_ ? registers.orig_rax : ~std::uint64_t{0});
 }
@@ -90,7 +84,7 @@ void Stepper::retire(ThreadTrace& trace, Address to) const {
   if (instruction_.kind == BranchKind::none) {
     trace.monitor().reach(to);
   } else {
-    trace.unit().time(read_ticks());
+    trace.stamp(read_ticks());
     trace.monitor().branch(instruction_.kind, next, to);
   }
   trace.hold_at(to);

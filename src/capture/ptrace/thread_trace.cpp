@@ -1,6 +1,7 @@
 #include "capture/ptrace/thread_trace.h"
 
 #include "base/fail.h"
+#include "capture/clock.h"
 #include "capture/controls.h"
 
 namespace hwtrace::capture {
@@ -10,7 +11,7 @@ ThreadTrace::ThreadTrace(Recorder& recorder, const sideband::Task& task)
       buffer_(recorder.open_buffer({.pid = task.pid, .tid = task.tid})),
       unit_(recorder.controls().unit_config(), [this](Bytes packets) { buffer_.write(packets); }),
       monitor_(unit_, gate_),
-      timed_(recorder.options().timing != Timing::none) {
+      timed_(recorder.options().timing != Timing::none || recorder.options().slower_than != 0) {
   monitor_.on_snapshot = [&recorder, tid = task.tid] {
     recorder.snapshot(fmt::format("--snapshot-at, in thread {}", tid));
   };
@@ -26,12 +27,20 @@ void ThreadTrace::set_wanted(bool wanted) {
   monitor_.set_wanted(wanted);
 }
 
-bool ThreadTrace::follow(Process& process) {
-  if (process.code.version() == code_version_) return false;
+void ThreadTrace::update_gate(Process& process) {
+  if (process.code.version() == gate_version_) return;
   const std::lock_guard lock(process.mutex);
-  code_version_ = process.code.version();
+  gate_version_ = process.code.version();
   gate_ = process.code.gate();
-  return true;
+}
+
+void ThreadTrace::resume(Process& process, const Registers& registers) {
+  update_gate(process);
+  // The program sees one call however often it is restarted, and the trace already shows it.
+  if (registers.restarts_syscall()) return interrupt();
+  const bool new_code = std::exchange(code_version_, gate_version_) != gate_version_;
+  if (new_code && in_user_code_ && position_ == registers.rip) restart_at(position_, read_ticks());
+  continue_at(registers.rip, read_ticks());
 }
 
 void ThreadTrace::continue_at(Address pc, Ticks now) {
@@ -62,14 +71,11 @@ void ThreadTrace::enter_kernel() {
   ++kernel_entries_;
 }
 
-void ThreadTrace::waited_until(Ticks now) {
-  if (!timed_ || now <= unit_.now()) return;
-  if (unit_.enabled()) {
-    constexpr std::uint64_t recorder_time_tag = std::uint64_t{0x6877} << 48;
-    const Nanoseconds wait = rate_.to_nanoseconds(now) - rate_.to_nanoseconds(unit_.now());
-    unit_.packet({.kind = pt::PacketKind::mnt, .value = recorder_time_tag | (wait & low_bits(48))});
-  }
-  unit_.time(now);
+void ThreadTrace::note_wait(Ticks now) {
+  if (!timed_ || !unit_.enabled() || now <= unit_.now()) return;
+  constexpr std::uint64_t recorder_time_tag = std::uint64_t{0x6877} << 48;
+  const Nanoseconds wait = rate_.to_nanoseconds(now) - rate_.to_nanoseconds(unit_.now());
+  unit_.packet({.kind = pt::PacketKind::mnt, .value = recorder_time_tag | (wait & low_bits(48))});
 }
 
 }  // namespace hwtrace::capture

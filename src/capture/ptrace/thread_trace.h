@@ -32,10 +32,12 @@ class ThreadTrace {
   bool running() { return wanted_ && monitor_.state().running(gate_); }
   void set_wanted(bool wanted);
 
-  // Takes the places in code that was mapped since the last call. Returns whether there is any
-  // new code. Locks the process.
-  bool follow(Process& process);
-  void forget_process() { code_version_ = unknown_version; }
+  // Takes the places in code that was mapped since the last call. Locks the process.
+  void update_gate(Process& process);
+  void forget_process() { gate_version_ = code_version_ = unknown_version; }
+
+  // The thread, which is stopped, goes on from `registers`. Locks the process.
+  void resume(Process& process, const Registers& registers);
 
   // The thread has come to `pc` by the branches reported so far, or by none.
   void hold_at(Address pc) { position_ = pc; }
@@ -48,10 +50,13 @@ class ThreadTrace {
   // The last instruction was a system call.
   void enter_kernel();
   std::uint64_t kernel_entries() const { return kernel_entries_; }
-  bool in_user_code() const { return in_user_code_; }
 
-  // Since the last time stamp the thread has only waited for the recorder.
-  void waited_until(Ticks now);
+  // Unless the session has no timing.
+  void stamp(Ticks now) {
+    if (timed_) unit_.time(now);
+  }
+  // Since the last time stamp the thread has only waited for the recorder. Give the time next.
+  void note_wait(Ticks now);
 
  private:
   static constexpr std::uint64_t unknown_version = ~std::uint64_t{0};
@@ -61,6 +66,7 @@ class ThreadTrace {
   pt::Unit unit_;
   pt::Gate gate_;
   pt::Monitor monitor_;
+  std::uint64_t gate_version_ = unknown_version;
   std::uint64_t code_version_ = unknown_version;
   std::uint64_t kernel_entries_ = 0;
   Address position_ = no_address;

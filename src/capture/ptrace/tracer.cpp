@@ -294,7 +294,7 @@ void Tracer::end_trace(Thread& thread) {
   if (std::exchange(thread.in_runner, false)) thread.runner->lose();
   join(thread, nullptr);
   if (!thread.trace) return;
-  thread.trace->unit().time(read_ticks());
+  thread.trace->stamp(read_ticks());
   thread.trace->interrupt();
   thread.trace.reset();
 }

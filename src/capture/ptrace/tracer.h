@@ -61,7 +61,7 @@ class Tracer : public Source {
   void on_signal(Thread& thread, int signal);
   Registers own_state(Thread& thread, bool trapped = false);
   void proceed(Thread& thread, Registers registers);
-  bool try_runner(Thread& thread, Registers registers);
+  bool try_runner(Thread& thread, Registers& registers);
   void step(Thread& thread, const Registers& registers);
 
   Recorder& recorder_;

@@ -121,8 +121,9 @@ void Tracer::on_event_stop(Thread& thread, int signal) {
   if (thread.leaving) return release(thread);
   thread.trace->interrupt();
   thread.tracee.stay_stopped();
-  // The shell waits for this process, so it must stop when the command does.
-  if (launched_ && thread.task.tid == target_ && is_terminal_stop(signal)) kill(getpid(), SIGSTOP);
+
+  if (launched_ && thread.task.tid == target_ && is_terminal_stop(signal))
+    recorder_.target_suspended(signal);
 }
 
 void Tracer::on_signal(Thread& thread, int signal) {
@@ -169,7 +170,7 @@ void Tracer::proceed(Thread& thread, Registers registers) {
   if (thread.leaving) release(thread);
 }
 
-bool Tracer::try_runner(Thread& thread, Registers registers) {
+bool Tracer::try_runner(Thread& thread, Registers& registers) {
   try {
     if (!thread.runner) thread.runner = make_runner(thread);
     if (!thread.runner || !thread.runner->enter(registers)) return false;
