@@ -41,6 +41,19 @@ TEST_P(HardwareTrace, HasTheEdgesOfLibiptsInstructionList) {
   EXPECT_EQ(count_edges(scene, {}, 3000), expected.edges);
 }
 
+TEST_P(HardwareTrace, ListsThePacketsThatLibiptCounts) {
+  const std::string command = "hwtrace packets " + shell_quoted(file("trace.pt").string());
+  const Workspace workspace;
+  std::map<std::string, int> counts;
+  for (const std::string& kind : lines_of(workspace.output_of(command + " --fields kind")))
+    ++counts[kind];
+  EXPECT_EQ(nlohmann::json(counts),
+            nlohmann::json::parse(read_file(file("expected.json")))["packets"]);
+  EXPECT_EQ(workspace.output_of(command + " --threads 3 | sha256sum"),
+            workspace.output_of("for k in 1 2 3; do " + command +
+                                " --threads 1 --shard $k/3; done | sha256sum"));
+}
+
 INSTANTIATE_TEST_SUITE_P(Corpus, HardwareTrace,
                          testing::Values("unzip", "mruby", "kernel-icelake"));
 
