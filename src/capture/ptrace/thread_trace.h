@@ -39,6 +39,8 @@ class ThreadTrace {
   // The thread, which is stopped, goes on from `registers`. Locks the process.
   void resume(Process& process, const Registers& registers);
 
+  bool has_seen(std::uint64_t code_version) const { return code_version_ == code_version; }
+
   // The thread has come to `pc` by the branches reported so far, or by none.
   void hold_at(Address pc) { position_ = pc; }
   // It runs `pc` next. If that is not where it was held, the kernel moved it.

@@ -8,7 +8,6 @@ namespace hwtrace::capture {
 SourceType step_source() {
   return {.name = "step",
           .summary = "single-steps a Linux x86-64 process; exact, and very slow",
-          .preference = 1,
           .capabilities = tracer_capabilities(),
           .probe = probe_ptrace,
           .create = [](Recorder& recorder) {

@@ -1,0 +1,194 @@
+#include "capture/soft/code_cache.h"
+
+#include <algorithm>
+
+namespace hwtrace::capture::soft {
+namespace {
+
+constexpr std::size_t longest_fragment = 512;  // in bytes of the program's code
+constexpr std::size_t table_entries = 1 << 16;
+// Asking the recorder costs as much as translating a few fragments, so some come ahead of need.
+constexpr unsigned fragments_ahead = 6;
+// Code that keeps changing may be data that lies after a branch or a store.
+constexpr unsigned invalidations_until_brief = 3;
+
+bool ends_fragment(const Instruction& instruction) {
+  const bool goes_on =
+      instruction.kind == BranchKind::none || instruction.kind == BranchKind::conditional;
+  return !goes_on || instruction.must_step || instruction.never_ends;
+}
+
+}  // namespace
+
+CodeCache::CodeCache(SharedView memory, CodeMirror& code, bool selective)
+    : emitter_(memory), code_(code), translator_(emitter_, code.gate(), selective) {}
+
+void CodeCache::reset() {
+  emitter_.reset();
+  targets_.clear();
+  tables_ready_.reset();
+}
+
+void CodeCache::prepare_table(Mode mode) {
+  const auto number = static_cast<unsigned>(mode);
+  if (tables_ready_.test(number)) return;
+  tables_ready_.set(number);
+  std::fill_n(emitter_.table(mode), table_entries,
+              emitter_.remote(runtime_offset(hwtrace_soft_miss)));
+}
+
+std::optional<Offset> CodeCache::fragment(Address pc, Mode mode) {
+  const Target* target = demand({pc, mode}, false);
+  return target ? std::optional(target->entrances.plain) : std::nullopt;
+}
+
+std::optional<Offset> CodeCache::follow_link(Offset site) {
+  const Site* link = emitter_.site_at(site);
+  if (!link || link->reason != SOFT_REASON_LINK) return std::nullopt;
+  const Key key{link->pc, link->mode};
+  if (!demand(key, false)) return std::nullopt;
+  Target& target = targets_[key];
+  if (std::ranges::find(target.links, site) == target.links.end()) target.links.push_back(site);
+  point(site, target);
+  return target.entrances.plain;
+}
+
+bool CodeCache::make_reachable(Address pc, Mode mode) { return demand({pc, mode}, true); }
+
+const CodeCache::Target* CodeCache::demand(Key key, bool with_entry) {
+  if (key.second > Mode::paused) return nullptr;
+  if (!code_.is_executable(key.first)) code_.refresh();
+  successors_.clear();
+  const Target* target = translate(key, with_entry, false);
+  for (unsigned ahead = 0; ahead < fragments_ahead && !successors_.empty();) {
+    const Successor next = successors_.front();
+    successors_.pop_front();
+    const Offset before = emitter_.here();
+    translate(next.key, next.by_return, true);
+    ahead += emitter_.here() != before;
+  }
+  return target;
+}
+
+// A guess that the code will run is no reason to copy it into the recording.
+const CodeCache::Target* CodeCache::translate(Key key, bool with_entry, bool guessed) {
+  const auto [pc, mode] = key;
+  if (!code_.is_executable(pc)) return nullptr;
+  Target& target = targets_[key];
+  const bool only_entry = with_entry && translator_.is_watched(pc, mode);
+  with_entry &= target.entry.start == 0;
+  const bool needs_fragment = target.entrances.plain == 0 && !only_entry;
+  if (!needs_fragment && !with_entry) return &target;
+  if (full()) return nullptr;
+  prepare_table(mode);
+
+  std::array<std::uint8_t, longest_fragment> buffer;
+  const CodeMirror::Code code = code_.fetch(pc, buffer);
+  if (needs_fragment) {
+    const CriticalSection* section = nullptr;
+    const auto instructions =
+        read_fragment(key, code, target.invalidations >= invalidations_until_brief, section);
+    if (instructions.empty()) return nullptr;
+    const Instruction& last = instructions.back();
+    const Bytes bytes = code.bytes.first(last.next() - pc);
+    if (guessed && !code_.is_recorded(pc, bytes)) return nullptr;
+    code_.publish(pc, bytes);
+
+    // An entry that outlives its fragment keeps the chain short where code changes often.
+    const bool inline_entry = with_entry && !code.generated;
+    if (inline_entry) add_entry(key, target, code, true);
+    target.entrances =
+        translator_.translate({instructions, mode, code.generated, code.can_change, section});
+    target.size = bytes.size();
+    if (last.kind == BranchKind::call || last.kind == BranchKind::indirect_call ||
+        last.kind == BranchKind::syscall) {
+      successors_.push_front({{last.next(), mode}, true});
+    }
+  }
+  if (with_entry && target.entry.start == 0) add_entry(key, target, code, false);
+  connect_new_links();
+
+  // Only now is all of it fit to run.
+  if (needs_fragment) {
+    for (const Offset site : target.links) point(site, target);
+  }
+  if (with_entry) {
+    std::atomic_ref(emitter_.table(mode)[pc % table_entries])
+        .store(emitter_.remote(target.entry.start), std::memory_order_release);
+  }
+  return &target;
+}
+
+std::vector<Instruction> CodeCache::read_fragment(Key key, const CodeMirror::Code& code, bool brief,
+                                                  const CriticalSection* section) {
+  const auto [start, mode] = key;
+  const Address boundary = code_.gate().next_boundary(start);
+  std::vector<Instruction> instructions;
+  instructions.reserve(32);
+  unsigned conditionals = 0;
+  for (Address pc = start; pc < boundary;) {
+    const auto instruction = decode(code.bytes.subspan(pc - start), pc, code.can_change || section);
+    if (!instruction) break;
+    instructions.push_back(*instruction);
+    pc = instruction->next();
+    if (ends_fragment(*instruction) || (brief && instruction->stores)) break;
+    if (instruction->kind != BranchKind::conditional) continue;
+    const auto next = targets_.find({pc, mode});
+    const bool translated = next != targets_.end() && next->second.entrances.plain != 0;
+    if (brief || translated || ++conditionals == most_conditionals) break;
+  }
+  return instructions;
+}
+
+void CodeCache::add_entry(Key key, Target& target, const CodeMirror::Code& code,
+                          bool falls_through) {
+  const auto [pc, mode] = key;
+  const Offset chain = emitter_.table(mode)[pc % table_entries] - emitter_.remote(0);
+  // Another thread may come to a new library with a time stamp from before it was mapped.
+  target.entry = translator_.add_entry(pc, mode, chain, code.mapped_late, falls_through);
+  target.entry_lasts = code.generated && !falls_through;
+}
+
+void CodeCache::connect_new_links() {
+  for (const Offset site : translator_.take_links()) {
+    const Site& link = *emitter_.site_at(site);
+    const Key key{link.pc, link.mode};
+    Target& target = targets_[key];
+    target.links.push_back(site);
+    target.entrances.plain != 0 ? point(site, target) : successors_.push_back({key});
+  }
+}
+
+void CodeCache::point(Offset site, const Target& target) {
+  const Site& link = *emitter_.site_at(site);
+  const Entrances entrances =
+      target.entrances.plain != 0 ? target.entrances : Entrances{site, site + Site::plain_entry};
+  emitter_.patch(link.resume, link.taken ? entrances.taken : entrances.plain);
+}
+
+void CodeCache::recheck(Address pc, std::size_t size) {
+  std::array<std::uint8_t, longest_fragment> buffer;
+  const Bytes code = code_.fetch(pc, std::span(buffer).first(std::min(size, buffer.size()))).bytes;
+  if (code.size() < size) return invalidate(pc, pc + size);
+  code_.publish(pc, code);  // which invalidates what has changed
+}
+
+// A thread that is in a fragment finishes it. The space is not used again before a reset().
+void CodeCache::invalidate(Address start, Address end) {
+  const Address first = start - std::min<Address>(start, longest_fragment);
+  for (auto at = targets_.lower_bound({first, Mode::traced});
+       at != targets_.end() && at->first.first < end; ++at) {
+    Target& target = at->second;
+    if (at->first.first + std::max<Address>(target.size, 1) <= start) continue;
+    if (target.entry.start != 0 && !target.entry_lasts) {
+      emitter_.cache().local[std::exchange(target.entry, {}).match] = 0;
+    }
+    if (target.entrances.plain == 0) continue;
+    target.entrances = {};
+    target.size = 0;
+    target.invalidations += target.invalidations < invalidations_until_brief;
+    for (const Offset site : std::exchange(target.links, {})) point(site, target);
+  }
+}
+
+}  // namespace hwtrace::capture::soft

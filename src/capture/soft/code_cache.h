@@ -1,0 +1,71 @@
+#pragma once
+
+#include <bitset>
+#include <deque>
+#include <map>
+
+#include "capture/ptrace/code_mirror.h"
+#include "capture/soft/translator.h"
+
+namespace hwtrace::capture::soft {
+
+// The translations of one address space, and the links between them. Threads may be running in it
+// during any call but reset(). The caller serialises the calls, with those of the CodeMirror.
+class CodeCache {
+ public:
+  CodeCache(SharedView memory, CodeMirror& code, bool selective);
+
+  const Emitter& emitter() const { return emitter_; }
+  Mode mode_at(Address pc, bool running) const {
+    return translator_.mode_at(pc, running ? Mode::traced : Mode::paused);
+  }
+  // If so, nothing more is translated before a reset().
+  bool full() const { return emitter_.full(); }
+  void reset();
+
+  // Where the translation of `pc` starts. There is none if no known instruction is there.
+  std::optional<Offset> fragment(Address pc, Mode mode);
+  // The same for the target of a link Site, which is not used again.
+  std::optional<Offset> follow_link(Offset site);
+  // Makes the indirect branches of `mode` find `pc`. False if they cannot.
+  bool make_reachable(Address pc, Mode mode);
+  void prepare_table(Mode mode);
+
+  // This code has failed its check.
+  void recheck(Address pc, std::size_t size);
+  void invalidate(Address start, Address end);
+
+ private:
+  using Key = std::pair<Address, Mode>;
+
+  // An address that is translated, or that some branch leads to.
+  struct Target {
+    Entrances entrances;  // 0 if there is no fragment
+    std::uint16_t size = 0;
+    std::uint16_t invalidations = 0;
+    std::vector<Offset> links;  // their Sites
+    Entry entry;                // 0 if there is none
+    bool entry_lasts = false;   // it holds for any code at this address
+  };
+  struct Successor {
+    Key key;
+    bool by_return = false;
+  };
+
+  const Target* demand(Key key, bool with_entry);
+  const Target* translate(Key key, bool with_entry, bool guessed);
+  std::vector<Instruction> read_fragment(Key key, const CodeMirror::Code& code, bool brief,
+                                         const CriticalSection* section);
+  void add_entry(Key key, Target& target, const CodeMirror::Code& code, bool falls_through);
+  void connect_new_links();
+  void point(Offset site, const Target& target);
+
+  Emitter emitter_;
+  CodeMirror& code_;
+  Translator translator_;
+  std::map<Key, Target> targets_;
+  std::deque<Successor> successors_;
+  std::bitset<3> tables_ready_;
+};
+
+}  // namespace hwtrace::capture::soft

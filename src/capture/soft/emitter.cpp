@@ -1,0 +1,144 @@
+#include "capture/soft/emitter.h"
+
+#include <algorithm>
+
+namespace hwtrace::capture::soft {
+namespace {
+
+constexpr Offset largest_fragment = 256 << 10;
+constexpr std::size_t most_marks = (1 << 24) - largest_fragment;  // their numbers have 24 bits
+constexpr Offset fetch_block = 32;  // a CPU sees a change within one as a whole
+
+std::uint8_t rex_for(Register reg) { return static_cast<unsigned>(reg) >= 8 ? 0x4c : 0x48; }
+
+}  // namespace
+
+Emitter::Emitter(SharedView cache) : cache_(cache) {
+  std::copy(hwtrace_soft_runtime, hwtrace_soft_runtime_end, cache_.local);
+  reset();
+}
+
+void Emitter::reset() {
+  here_ = code_start;
+  sites_end_ = sites_start;
+  marks_.clear();
+  for (const auto* state = hwtrace_soft_states; state != hwtrace_soft_states_end; state += 2) {
+    marks_.push_back({.offset = state[0], .flags = static_cast<std::uint16_t>(state[1])});
+  }
+}
+
+bool Emitter::full() const {
+  return SOFT_CACHE_SIZE - here_ < largest_fragment || code_start - sites_end_ < largest_fragment ||
+         marks_.size() > most_marks;
+}
+
+void Emitter::mark(unsigned flags, Address pc, std::int32_t stack, unsigned scratch) {
+  const Mark mark{here_, static_cast<std::uint16_t>(flags), static_cast<std::uint8_t>(scratch),
+                  stack, pc};
+  if (marks_.back().offset == here_) marks_.pop_back();
+  const Mark& last = marks_.back();
+  const Address implied =
+      last.pc + ((flags & SOFT_PC_MASK) == SOFT_PC_LINEAR ? here_ - last.offset : 0);
+  const bool same = last.offset >= code_start && last.flags == flags && implied == pc &&
+                    last.stack == stack && last.scratch == scratch;
+  if (!same) marks_.push_back(mark);
+}
+
+Mark Emitter::mark_numbered(std::uint32_t number) const {
+  return marks_[std::min<std::size_t>(number, marks_.size() - 1)];
+}
+
+Mark Emitter::state_at(Offset offset) const {
+  if (offset >= sites_start && offset < code_start) {
+    const Offset within = (offset - sites_start) % sizeof(Site);
+    const unsigned taken = within < Site::plain_entry ? SOFT_THEN_TAKEN : 0;
+    return {.flags = static_cast<std::uint16_t>(SOFT_PC_MARKED_SITE | SOFT_BITS_IN_R11 | taken),
+            .pc = offset - within};
+  }
+  Mark mark = *std::prev(std::ranges::upper_bound(marks_, offset, {}, &Mark::offset));
+  if ((mark.flags & SOFT_PC_MASK) == SOFT_PC_LINEAR) {
+    mark.pc += offset - mark.offset;
+    mark.flags &= ~SOFT_PC_MASK;
+  }
+  return mark;
+}
+
+void Emitter::bytes(Bytes code) {
+  std::ranges::copy(code, cache_.local + here_);
+  here_ += code.size();
+}
+
+void Emitter::with_field(std::initializer_list<std::uint8_t> opcode, unsigned reg, unsigned field) {
+  bytes({0x65});
+  bytes(opcode);
+  bytes({static_cast<std::uint8_t>((reg & 7) << 3 | 4), 0x25});
+  value<std::uint32_t>(field);
+}
+
+void Emitter::save(Register from, unsigned field) {
+  with_field({rex_for(from), 0x89}, static_cast<unsigned>(from), field);
+}
+
+void Emitter::load(Register to, unsigned field) {
+  with_field({rex_for(to), 0x8b}, static_cast<unsigned>(to), field);
+}
+
+void Emitter::load_constant(Register to, std::uint64_t constant) {
+  const auto number = static_cast<unsigned>(to);
+  const bool wide = constant > UINT32_MAX;
+  if (wide || number >= 8) value<std::uint8_t>(0x40 | wide << 3 | number >> 3);
+  value<std::uint8_t>(0xb8 | (number & 7));
+  wide ? value(constant) : value<std::uint32_t>(constant);
+}
+
+Offset Emitter::displacement(Offset to) {
+  value<std::uint32_t>(to - (here_ + 4));
+  return here_ - 4;
+}
+
+Offset Emitter::patchable(std::initializer_list<std::uint8_t> opcode, Offset to) {
+  // Branches ignore a DS prefix, and unlike a NOP it leaves a comparison fused with its jump.
+  while ((here_ + opcode.size()) % fetch_block > fetch_block - 4) bytes({0x3e});
+  bytes(opcode);
+  return displacement(to);
+}
+
+Offset Emitter::short_jump(std::uint8_t opcode) {
+  bytes({opcode, 0});
+  return here_ - 1;
+}
+
+void Emitter::land(Offset short_jump) { cache_.local[short_jump] = here_ - (short_jump + 1); }
+
+void Emitter::patch(Offset displacement, Offset to) const {
+  if (displacement >= std::max(here_, code_start)) return;  // only a damaged Site says so
+  // One store, however it is aligned, and after all the code that it leads to.
+  asm volatile("movl %1, (%0)" ::"r"(cache_.local + displacement), "r"(to - (displacement + 4))
+               : "memory");
+}
+
+Offset Emitter::add_site(Site site, const std::uint8_t* routine) {
+  const Offset offset = sites_end_;
+  const std::uint64_t kind = site.reports ? SOFT_RECORD_REPORT : SOFT_RECORD_OUTCOMES;
+  site.record = kind << 56 | offset;
+  store(cache_.local + offset, site);
+
+  const Offset code = std::exchange(here_, offset);
+  bytes({0x4f, 0x8d, 0x5c, 0x1b, 0x01});  // lea r11, [r11 + r11 + 1]
+  with_field({0xc7}, 0, SOFT_SITE);       // mov dword
+  value(offset);
+  bytes({0xe9});
+  displacement(runtime_offset(routine));
+  here_ = code;
+  sites_end_.store(offset + sizeof(Site), std::memory_order_release);
+  return offset;
+}
+
+const Site* Emitter::site_at(Offset offset) const {
+  if (offset < sites_start || offset >= sites_end_ || (offset - sites_start) % sizeof(Site) != 0) {
+    return nullptr;
+  }
+  return reinterpret_cast<const Site*>(cache_.local + offset);
+}
+
+}  // namespace hwtrace::capture::soft

@@ -1,0 +1,108 @@
+#include "capture/soft/shared_memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/shm.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <cstdio>
+
+#include "base/fail.h"
+#include "base/unique_fd.h"
+#include "capture/process.h"
+
+namespace hwtrace::capture::soft {
+namespace {
+
+constexpr std::size_t private_tail = 4096;
+
+bool shares_ipc_namespace(pid_t tid) {
+  struct stat ours {};
+  struct stat theirs {};
+  return stat("/proc/self/ns/ipc", &ours) == 0 &&
+         stat(fmt::format("/proc/{}/ns/ipc", tid).c_str(), &theirs) == 0 &&
+         ours.st_ino == theirs.st_ino;
+}
+
+gid_t effective_group_of(pid_t tid) {
+  unsigned group = getegid();
+  std::sscanf(status_field(tid, "Gid").c_str(), "%*u %u", &group);
+  return group;
+}
+
+}  // namespace
+
+SharedMemory::SharedMemory(Injector& target, pid_t pid, std::size_t size, Address hint, Use use)
+    : size_(size) {
+  void* const local = mmap(nullptr, size + private_tail, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (local == MAP_FAILED) fail_errno("the recorder has no room for its code cache");
+  view_.local = static_cast<std::uint8_t*>(local);
+  try {
+    std::int64_t remote = share_segment(target, hint, use);
+    if (remote < 0) remote = share_file(target, pid, hint, use);
+    if (remote < 0) fail_with_errno(-remote, "it cannot map the code cache");
+    view_.remote = remote;
+    for (const std::uint64_t advice : {MADV_DONTFORK, MADV_DONTDUMP}) {
+      target.call(SYS_madvise, {view_.remote, size, advice});
+    }
+  } catch (...) {
+    munmap(local, size + private_tail);
+    throw;
+  }
+  madvise(local, size, MADV_DONTFORK);
+}
+
+SharedMemory::~SharedMemory() { munmap(view_.local, size_ + private_tail); }
+
+void SharedMemory::unmap_from(Injector& target) const {
+  target.call(SYS_munmap, {view_.remote, size_});
+}
+
+// A System V segment takes no descriptor in the target, and no limit on file sizes applies to it.
+std::int64_t SharedMemory::share_segment(Injector& target, Address hint, Use use) {
+  if (!shares_ipc_namespace(target.tid())) return -EXDEV;
+  const int id = shmget(IPC_PRIVATE, size_, SHM_NORESERVE | 0700);
+  if (id < 0) return -errno;
+  const bool attached = shmat(id, view_.local, SHM_REMAP) == view_.local;
+  shmctl(id, IPC_RMID, nullptr);  // it lasts while it is attached
+  shmid_ds segment{};
+  if (!attached || shmctl(id, IPC_STAT, &segment) != 0) return -EIO;
+
+  // A target of another user gets in by its group, and only for now.
+  segment.shm_perm.gid = effective_group_of(target.tid());
+  if (geteuid() == 0) segment.shm_perm.mode = use == Use::code ? 0750 : 0760;
+  shmctl(id, IPC_SET, &segment);
+  const std::uint64_t flags = use == Use::code ? SHM_RDONLY | SHM_EXEC : 0;
+  std::int64_t remote = target.call(SYS_shmat, {std::uint64_t(id), hint, flags});
+  if (remote == -EINVAL) remote = target.call(SYS_shmat, {std::uint64_t(id), 0, flags});
+  segment.shm_perm.mode = 0;
+  shmctl(id, IPC_SET, &segment);
+  return remote;
+}
+
+// For a target in a container.
+std::int64_t SharedMemory::share_file(Injector& target, pid_t pid, Address hint, Use use) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < size_) return -EFBIG;
+  // Any short text serves as its name, such as the code that is known to be there.
+  const std::int64_t theirs =
+      target.call(SYS_memfd_create, {target.syscall_at(), MFD_CLOEXEC | MFD_ALLOW_SEALING});
+  if (theirs < 0) return theirs;
+  const UniqueFd process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  const UniqueFd file(static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), theirs, 0)));
+  const bool mapped =
+      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK) == 0 && ftruncate(file.get(), size_) == 0 &&
+      mmap(view_.local, size_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(), 0) !=
+          MAP_FAILED;
+  const std::uint64_t access = PROT_READ | (use == Use::code ? PROT_EXEC : PROT_WRITE);
+  const std::int64_t remote =
+      mapped ? target.call(SYS_mmap, {hint, size_, access, MAP_SHARED, std::uint64_t(theirs), 0})
+             : -errno;
+  target.call(SYS_close, {std::uint64_t(theirs)});
+  return remote;
+}
+
+}  // namespace hwtrace::capture::soft

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "capture/soft/injector.h"
+#include "capture/soft/runtime.h"
+
+namespace hwtrace::capture::soft {
+
+// Zeroed memory that the recorder can write and the target has mapped. The target's children do
+// not inherit it, and its core dumps leave it out. In the recorder a private page follows it.
+class SharedMemory {
+ public:
+  enum class Use : std::uint8_t { code, data };  // the target may run it, or write it
+
+  // `pid` is the target's process. It gets the memory at `hint` if there is room. Throws.
+  SharedMemory(Injector& target, pid_t pid, std::size_t size, Address hint, Use use);
+  SharedMemory(const SharedMemory&) = delete;
+  SharedMemory& operator=(const SharedMemory&) = delete;
+  ~SharedMemory();
+
+  const SharedView& view() const { return view_; }
+  void unmap_from(Injector& target) const;
+
+ private:
+  std::int64_t share_segment(Injector& target, Address hint, Use use);
+  std::int64_t share_file(Injector& target, pid_t pid, Address hint, Use use);
+
+  std::size_t size_;
+  SharedView view_;
+};
+
+}  // namespace hwtrace::capture::soft

@@ -1,0 +1,281 @@
+#include "capture/soft/soft_runner.h"
+
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/ucontext.h>
+
+#include "base/fail.h"
+#include "capture/clock.h"
+#include "capture/soft/recovery.h"
+
+namespace hwtrace::capture::soft {
+namespace {
+
+constexpr std::uint64_t record_size = 16;
+constexpr std::uint64_t records_per_stamp = 128;
+constexpr Nanoseconds least_between_stamps = 1000;
+constexpr std::uint32_t polls_before_sleep = 1000;
+
+bool has_places(const RecordOptions& options) {
+  return !options.filters.empty() || !options.stop_in.empty() || !options.start_at.empty() ||
+         !options.stop_at.empty() || !options.snapshot_at.empty();
+}
+
+template <typename T>
+T read_value(const CodeMirror& memory, Address address) {
+  std::array<std::uint8_t, sizeof(T)> bytes{};
+  memory.read(address, bytes);
+  return load<T>(bytes.data());
+}
+
+}  // namespace
+
+SoftRunner::SoftRunner(Tracer& tracer, Recorder& recorder, Thread& thread)
+    : tracer_(tracer),
+      recorder_(recorder),
+      thread_(thread),
+      process_(*thread.process),
+      selective_(has_places(recorder.options())) {}
+
+SoftRunner::~SoftRunner() {
+  server_.reset();
+  const std::lock_guard lock(process_.mutex);
+  if (context_) translations()->return_context(*context_);
+}
+
+Translations* SoftRunner::translations() const {
+  return static_cast<Translations*>(process_.translations.get());
+}
+
+void SoftRunner::set_up() {
+  {
+    const std::lock_guard lock(process_.mutex);
+    if (!translations() || !translations()->has_free_context()) {
+      Injector target(thread_.tracee, process_.code.find_syscall());
+      if (!translations()) {
+        process_.translations =
+            std::make_shared<Translations>(target, thread_.task.pid, process_.code, selective_);
+      }
+      translations()->add_contexts(target, thread_.task.pid);
+    }
+    context_ = translations()->take_context();
+  }
+  const RecordOptions& options = recorder_.options();
+  const bool each_call = options.timing == Timing::cycles;
+  context_->word(SOFT_SELF) = context_->view().remote;
+  context_->word(SOFT_BUDGET) = record_size * (each_call ? 1 : records_per_stamp);
+  context_->half(SOFT_SPINS) = Server::may_spin() ? polls_before_sleep : 0;
+  context_->word(SOFT_RSEQ) = context_->view().remote + SOFT_SCRATCH;
+  reader_.emplace(*context_, translations()->cache().emitter(), process_, *thread_.trace,
+                  !selective_ && !each_call,
+                  each_call ? 0 : recorder_.rate().ticks_in(least_between_stamps));
+  try {
+    server_.emplace(Server::Links{*context_, process_, *translations(), *thread_.trace, *reader_,
+                                  [this] { tracer_.request_stop_of(thread_.task.tid); },
+                                  !options.snapshot_at.empty()});
+  } catch (const std::system_error& error) {
+    fail("the recorder cannot start a thread for it: {}", error.what());
+  }
+}
+
+// Threads of a recorder that was killed keep its GS, and a blocked one is still in its runtime.
+void SoftRunner::take_over_from_dead_recorder(Registers& registers) const {
+  const auto field = [&](unsigned offset) {
+    return read_value<std::uint64_t>(process_.code, registers.gs_base + offset);
+  };
+  if (field(SOFT_SELF) != registers.gs_base) fail("it uses the GS segment itself");
+  const Address cache =
+      field(SOFT_TABLE) - Emitter::table_offset(static_cast<Mode>(field(SOFT_MODE)));
+  if (registers.rip == cache + runtime_offset(hwtrace_soft_after_syscall)) {
+    registers.rip = registers.rcx = field(SOFT_NEXT);
+  } else if (registers.rip - cache < SOFT_CACHE_SIZE) {
+    fail("it is still in the code cache of an earlier recorder");
+  }
+  registers.gs_base = 0;
+  thread_.tracee.set_registers(registers);
+}
+
+// A full cache is emptied once no thread is in it. Until then those that are out take steps.
+bool SoftRunner::make_room() {
+  if (!translations()->cache().full()) return true;
+  for (const auto& [tid, context] : translations()->inside()) tracer_.request_stop_of(tid);
+  if (!translations()->inside().empty()) return false;
+  translations()->cache().reset();
+  return true;
+}
+
+bool SoftRunner::restarts_plain_syscall(const Registers& registers) const {
+  return syscall_class(registers.orig_rax) == SOFT_SYSCALL_PLAIN &&
+         read_value<std::uint16_t>(process_.code, registers.rip - syscall_size) == syscall_opcode;
+}
+
+// The runtime's label to start the thread at.
+std::optional<Offset> SoftRunner::find_start(const Registers& registers, Mode mode) {
+  if (!make_room()) return std::nullopt;
+  CodeCache& cache = translations()->cache();
+  if (registers.restarts_syscall()) {
+    if (!restarts_plain_syscall(registers)) return std::nullopt;
+    cache.prepare_table(mode);
+    context_->word(SOFT_PC) = registers.rip - syscall_size;
+    context_->word(SOFT_NEXT) = registers.rip;
+    return runtime_offset(hwtrace_soft_after_syscall);
+  }
+  const auto fragment = cache.fragment(registers.rip, mode);
+  if (!fragment) return std::nullopt;
+  context_->word(SOFT_PC) = registers.rip;
+  context_->word(SOFT_RESUME) = cache.emitter().remote(*fragment);
+  return runtime_offset(hwtrace_soft_enter);
+}
+
+bool SoftRunner::enter(Registers& registers) {
+  if (std::exchange(must_step_, false)) return false;
+  if (registers.gs_base != 0) take_over_from_dead_recorder(registers);
+  if (!server_) set_up();
+  const auto paused = server_->pause();
+  ThreadTrace& trace = *thread_.trace;
+  trace.resume(process_, registers);
+
+  const std::lock_guard lock(process_.mutex);
+  const Mode mode = translations()->cache().mode_at(registers.rip, trace.running());
+  const auto start = find_start(registers, mode);
+  if (!start) return false;
+  translations()->inside().emplace(thread_.task.tid, *context_);
+  const Context& context = *context_;
+  context.half(SOFT_SEED) = trace.has_seen(process_.code.version()) ? 0 : 1;
+  context.word(SOFT_MODE) = static_cast<std::uint64_t>(mode);
+  context.word(SOFT_RCX) = registers.rcx;
+  context.word(SOFT_R11) = registers.r11;
+  context.word(SOFT_MAPPING_CALL) = 0;
+  context.half(SOFT_REQUEST) = 0;
+  context.half(SOFT_WAITING) = 0;
+  reader_->rewind();
+  server_->set_serving(true);
+  registers.gs_base = context.view().remote;
+  registers.rip = translations()->cache().emitter().remote(*start);
+  return true;
+}
+
+// Also reads the ring, but for a record that the state says must be taken back.
+Mark SoftRunner::read_state(Offset offset) {
+  const Emitter& emitter = translations()->cache().emitter();
+  std::unique_lock lock(process_.mutex);
+  Mark state = emitter.state_at(offset);
+  lock.unlock();
+  const unsigned place = state.flags & SOFT_PLACE_MASK;
+  if (place == 0 || place == SOFT_AFTER_SYSCALL) {
+    reader_->read_to_cursor(RingReader::Last::read);
+    return state;
+  }
+  reader_->read_to_cursor(RingReader::Last::keep_all);
+  const std::uint32_t recorded_source = reader_->take_back();
+  if (place != SOFT_BAD_TARGET) return state;
+  const bool traced = context_->word(SOFT_MODE) == static_cast<std::uint64_t>(Mode::traced);
+  lock.lock();
+  state = emitter.mark_numbered(traced ? recorded_source : context_->half(SOFT_SOURCE).load());
+  state.flags |= SOFT_OTHERS_SAVED | SOFT_FLAGS_SAVED;
+  return state;
+}
+
+void SoftRunner::add_loose_outcomes(const Mark& state, const Registers& registers) {
+  std::uint64_t bits = 1;
+  switch (state.flags & SOFT_BITS_MASK) {
+    case SOFT_BITS_IN_R11:
+      bits = registers.r11;
+      break;
+    case SOFT_BITS_IN_CONTEXT:
+      bits = context_->word(SOFT_BITS);
+      break;
+    case SOFT_BITS_AT_CURSOR:
+      bits = reader_->bits_at_cursor();
+      break;
+    default:
+      break;
+  }
+  if (state.flags & SOFT_THEN_TAKEN) bits = bits * 2 + 1;
+  if (state.flags & SOFT_THEN_NOT_TAKEN) bits = bits * 2;
+  reader_->add_outcomes(bits);
+}
+
+void SoftRunner::leave(Registers& registers) {
+  const auto paused = server_->pause();
+  const Emitter& emitter = translations()->cache().emitter();
+  const Address offset = registers.rip - emitter.remote(0);
+  // Only the kernel moves a thread out of the cache, and it stops the thread before it does.
+  const Mark state = offset < SOFT_CACHE_SIZE ? read_state(offset)
+                                              : Mark{.flags = SOFT_R11_LIVE, .pc = registers.rip};
+  add_loose_outcomes(state, registers);
+
+  const unsigned pc_source = state.flags & SOFT_PC_MASK;
+  const Offset site = pc_source == SOFT_PC_CALLING_SITE  ? context_->half(SOFT_SITE).load()
+                      : pc_source == SOFT_PC_MARKED_SITE ? state.pc
+                                                         : 0;
+  reader_->report(site);
+  recover_registers(state, emitter.site_at(site), *context_, registers);
+
+  const unsigned place = state.flags & SOFT_PLACE_MASK;
+  if (place == SOFT_BEFORE_SIGRETURN) {
+    thread_.tracee.poke(registers.rsp + offsetof(ucontext_t, uc_mcontext.gregs[REG_RIP]),
+                        context_->word(SOFT_NEXT));
+  }
+  if (place != SOFT_BEFORE_SYSCALL) server_->note_mappings(registers);
+  ThreadTrace& trace = *thread_.trace;
+  trace.hold_at(registers.rip);
+  if (context_->half(SOFT_REQUEST) == 0) trace.stamp(read_ticks());
+  // Untraced code may have come to a place that the recorder has yet to hear of.
+  if (!trace.unit().enabled()) trace.interrupt();
+  must_step_ = server_->wants_step();
+  mark_outside();
+}
+
+void SoftRunner::lose() {
+  const auto paused = server_->pause();
+  reader_->read_to_cursor(RingReader::Last::read);
+  thread_.trace->unit().overflow();  // its last branches were in its registers
+  mark_outside();
+}
+
+void SoftRunner::mark_outside() {
+  server_->set_serving(false);
+  const std::lock_guard lock(process_.mutex);
+  translations()->inside().erase(thread_.task.tid);
+}
+
+void SoftRunner::flush() {
+  const auto paused = server_->pause();
+  reader_->read_to_cursor(RingReader::Last::keep_branch);
+  thread_.trace->unit().flush();
+}
+
+void SoftRunner::clean_up() {
+  try {
+    const std::lock_guard lock(process_.mutex);
+    Injector target(thread_.tracee, process_.code.find_syscall());
+    translations()->unmap_from(target);
+  } catch (const Error&) {
+    // The mappings do no harm.
+  }
+}
+
+// A filter could kill the process for a system call of the runtime's.
+std::string SoftRunner::why_release(const Registers& registers) const {
+  const bool prctl = registers.rax == SYS_prctl;
+  const bool asks_for_filter =
+      (prctl && registers.rdi == PR_SET_SECCOMP) ||
+      (registers.rax == SYS_seccomp && registers.rdi <= SECCOMP_SET_MODE_FILTER);
+  // With no program, a call for a filter only probes what the kernel supports.
+  const std::uint64_t filter_mode = prctl ? SECCOMP_MODE_FILTER : SECCOMP_SET_MODE_FILTER;
+  const bool probes = (prctl ? registers.rsi : registers.rdi) == filter_mode && registers.rdx == 0;
+  if (asks_for_filter && !probes) return "it restricts its own system calls with seccomp";
+  if (prctl && registers.rdi == PR_SET_SYSCALL_USER_DISPATCH) return "it traps its system calls";
+  if (prctl && registers.rdi == PR_SET_TSC && registers.rsi != PR_TSC_ENABLE) {
+    return "it turns off the time stamp counter";
+  }
+  constexpr std::uint64_t enable_shadow_stack = 0x5001;  // ARCH_SHSTK_ENABLE
+  if (registers.rax == SYS_arch_prctl && registers.rdi == enable_shadow_stack) {
+    return "it uses a shadow stack";
+  }
+  return "";
+}
+
+}  // namespace hwtrace::capture::soft

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "capture/ptrace/tracer.h"
+#include "capture/soft/server.h"
+
+namespace hwtrace::capture::soft {
+
+// Runs a thread in its process's code cache.
+class SoftRunner final : public Runner {
+ public:
+  SoftRunner(Tracer& tracer, Recorder& recorder, Thread& thread);
+  ~SoftRunner() override;
+
+  bool enter(Registers& registers) override;
+  void leave(Registers& registers) override;
+  void lose() override;
+  void flush() override;
+  void clean_up() override;
+  std::string why_release(const Registers& registers) const override;
+
+ private:
+  Translations* translations() const;
+  void set_up();
+  void take_over_from_dead_recorder(Registers& registers) const;
+  bool make_room();
+  bool restarts_plain_syscall(const Registers& registers) const;
+  std::optional<Offset> find_start(const Registers& registers, Mode mode);
+  Mark read_state(Offset offset);
+  void add_loose_outcomes(const Mark& state, const Registers& registers);
+  void mark_outside();
+
+  Tracer& tracer_;
+  Recorder& recorder_;
+  Thread& thread_;
+  Process& process_;
+  bool selective_;
+  bool must_step_ = false;
+  std::optional<Context> context_;
+  std::optional<RingReader> reader_;
+  std::optional<Server> server_;
+};
+
+}  // namespace hwtrace::capture::soft

@@ -1,0 +1,106 @@
+#pragma once
+
+#include "capture/soft/emitter.h"
+#include "capture/soft/instruction.h"
+#include "pt/gate.h"
+
+namespace hwtrace::capture::soft {
+
+// R11 holds under 48 outcomes after a fragment's one check, so this many more fit.
+inline constexpr unsigned most_conditionals = 15;
+
+// A restartable sequence of the program.
+struct CriticalSection {
+  Address start = 0;
+  Address end = 0;
+  Address abort = 0;
+  Address descriptor = 0;
+  std::uint32_t signature = 0;
+};
+
+// A fragment to translate: instructions that follow each other in memory, of which only the last
+// may always branch.
+struct Job {
+  std::span<const Instruction> code;
+  Mode mode = Mode::traced;
+  bool generated = false;   // the thread must have a time stamp later than all recorded code
+  bool can_change = false;  // the code must be checked each time it runs
+  const CriticalSection* section = nullptr;
+};
+
+// The first instructions of a fragment.
+struct Entrances {
+  Offset taken = 0;  // adds a taken branch to the outcomes first
+  Offset plain = 0;
+};
+
+// A link in a chain of the indirect branch table.
+struct Entry {
+  Offset start = 0;
+  Offset match = 0;  // the displacement of a short jump; with 0, no address matches
+};
+
+// Writes fragments. Their direct branches lead to link Sites, for the caller to connect.
+class Translator {
+ public:
+  // `selective`: the session has filters or triggers, so the recorder needs each call's target.
+  Translator(Emitter& emitter, const pt::Gate& gate, bool selective)
+      : out_(emitter), gate_(gate), selective_(selective) {}
+
+  Entrances translate(const Job& job);
+  // Compares the target of an indirect branch with `pc`, and goes on at `otherwise` if they differ
+  // or, with `wants_stamp`, if there is new code. With `falls_through` the fragment comes next.
+  Entry add_entry(Address pc, Mode mode, Offset otherwise, bool wants_stamp, bool falls_through);
+  // Whether the recorder must hear that a thread in `mode` has come to `pc`.
+  bool is_watched(Address pc, Mode mode) const;
+  Mode mode_at(Address pc, Mode mode) const;
+
+  // The link Sites made since the last call.
+  std::vector<Offset> take_links() { return std::exchange(links_, {}); }
+
+ private:
+  bool traced() const { return job_.mode == Mode::traced; }
+  unsigned resting() const;
+  void rest_at(Address pc, unsigned flags = 0) { out_.mark(resting() | flags, pc); }
+  void lend_r11(Address pc, unsigned flags = 0);
+  void reclaim_r11(Address pc, unsigned flags = 0);
+
+  // Straight-line code: translator.cpp.
+  void translate_instruction(const Instruction& instruction);
+  void copy(const Instruction& instruction);
+  void copy_absolute(const Instruction& instruction);
+  void copy_with_scratch(const Instruction& instruction);
+  void copy_guarded(const Instruction& instruction);
+  std::size_t place_for_flush() const;
+  void check_bits(const Instruction& before);
+  std::size_t check_code(std::size_t first);
+  Offset detour(Address pc, const std::uint8_t* routine);
+  void come_back(Offset site, Address pc);
+
+  // Branches: translator_branches.cpp.
+  bool is_trigger(Address pc, Mode mode) const;
+  bool is_watched(Address to) const;
+  void link(Offset displacement, Address to, Mode mode, bool taken);
+  Offset watch_site(BranchKind kind, Address next, Address to, bool reports);
+  void go_to(BranchKind kind, Address next, Address to);
+  void go_to_site(Offset site);
+  void conditional(const Instruction& branch);
+  void take_branch(Offset displacement, const Instruction& branch);
+  void push_return_address(const Instruction& call);
+  void direct_call(const Instruction& call);
+  void indirect(const Instruction& branch);
+  void load_target(const Instruction& branch, Register to);
+  void record_and_dispatch(const Instruction& branch);
+  void dispatch_untraced();
+  void dispatch();
+
+  Emitter& out_;
+  const pt::Gate& gate_;
+  bool selective_;
+  std::vector<Offset> links_;
+  Job job_;
+  bool r11_lent_ = false;  // it holds the program's value
+  bool r11_written_ = false;
+};
+
+}  // namespace hwtrace::capture::soft
