@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 
+#include "base/bytes.h"
 #include "base/unique_fd.h"
 #include "capture/process.h"
 #include "capture/ptrace/tracee.h"
@@ -41,6 +42,13 @@ class CodeMirror {
   bool readable() const { return static_cast<bool>(memory_); }
   // Of any memory. Returns how many bytes there were.
   std::size_t read(Address address, std::span<std::uint8_t> to) const;
+  // Bytes that cannot be read are 0.
+  template <typename T>
+  T read(Address address) const {
+    std::array<std::uint8_t, sizeof(T)> bytes{};
+    read(address, bytes);
+    return load<T>(bytes.data());
+  }
 
   // The threads that run here. After vfork they belong to several processes.
   void add_thread(const sideband::Task& task) { threads_[task.tid] = task.pid; }

@@ -65,9 +65,8 @@ void Stepper::stopped(const Tracee& tracee, Process& process, ThreadTrace& trace
   // A REP instruction traps after each round.
   if (registers.rip == pc_ && (!trapped || instruction_.repeats)) return;
   retire(trace, registers.rip);
-  if (std::uint64_t flags = 0; pushes_flags_ && !(registers.eflags & trap_flag)) {
-    process.code.read(registers.rsp, {reinterpret_cast<std::uint8_t*>(&flags), sizeof flags});
-    tracee.poke(registers.rsp, flags & ~trap_flag);
+  if (pushes_flags_ && !(registers.eflags & trap_flag)) {
+    tracee.poke(registers.rsp, process.code.read<std::uint64_t>(registers.rsp) & ~trap_flag);
   }
 }
 

@@ -90,10 +90,10 @@ std::uint64_t Tracee::event_message() const {
   return message;
 }
 
-Address Tracee::rseq_area() const {
+Tracee::Rseq Tracee::rseq() const {
   __ptrace_rseq_configuration configuration{};
   ::ptrace(PTRACE_GET_RSEQ_CONFIGURATION, tid_, sizeof configuration, &configuration);
-  return configuration.rseq_abi_pointer;
+  return {configuration.rseq_abi_pointer, configuration.signature};
 }
 
 void Tracee::poke(Address address, std::uint64_t word) const {

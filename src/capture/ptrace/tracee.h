@@ -50,7 +50,11 @@ class Tracee {
   void set_blocked_signals(std::uint64_t mask) const;
   bool has_step_trap_pending() const;
   std::uint64_t event_message() const;
-  Address rseq_area() const;  // 0 if it has none
+  struct Rseq {
+    Address area = 0;  // 0 if it has registered none
+    std::uint32_t signature = 0;
+  };
+  Rseq rseq() const;
 
   void poke(Address address, std::uint64_t word) const;
 

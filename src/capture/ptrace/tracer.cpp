@@ -37,13 +37,11 @@ void kill_and_reap(pid_t pid) {
 }
 
 std::uint64_t clone_flags(const Registers& registers, const CodeMirror& memory) {
-  std::array<std::uint8_t, 8> flags{};
   switch (registers.orig_rax) {
     case SYS_clone:
       return registers.rdi;
     case SYS_clone3:
-      memory.read(registers.rdi, flags);
-      return load<std::uint64_t>(flags.data());
+      return memory.read<std::uint64_t>(registers.rdi);
     case SYS_vfork:
       return CLONE_VM;
     default:

@@ -133,6 +133,9 @@ void Tracer::on_signal(Thread& thread, int signal) {
   const Address faulted_at = thread.in_runner ? thread.tracee.registers().rip : no_address;
   const Registers registers = own_state(thread, stepped);
   if (stepped && !(registers.eflags & trap_flag)) return proceed(thread, registers);
+  // With alignment checks on, a Runner's own accesses fault. The program's will do so again.
+  const bool misaligned = signal == SIGBUS && info.si_code == BUS_ADRALN;
+  if (misaligned && faulted_at != no_address) return proceed(thread, registers);
   if (trace_trap) release_process(thread, "it steps itself with the trap flag");
 
   const bool names_instruction = signal == SIGILL || signal == SIGFPE || signal == SIGTRAP;

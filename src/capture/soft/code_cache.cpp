@@ -85,9 +85,8 @@ const CodeCache::Target* CodeCache::translate(Key key, bool with_entry, bool gue
   std::array<std::uint8_t, longest_fragment> buffer;
   const CodeMirror::Code code = code_.fetch(pc, buffer);
   if (needs_fragment) {
-    const CriticalSection* section = nullptr;
     const auto instructions =
-        read_fragment(key, code, target.invalidations >= invalidations_until_brief, section);
+        read_fragment(key, code, target.invalidations >= invalidations_until_brief);
     if (instructions.empty()) return nullptr;
     const Instruction& last = instructions.back();
     const Bytes bytes = code.bytes.first(last.next() - pc);
@@ -97,8 +96,8 @@ const CodeCache::Target* CodeCache::translate(Key key, bool with_entry, bool gue
     // An entry that outlives its fragment keeps the chain short where code changes often.
     const bool inline_entry = with_entry && !code.generated;
     if (inline_entry) add_entry(key, target, code, true);
-    target.entrances =
-        translator_.translate({instructions, mode, code.generated, code.can_change, section});
+    target.entrances = translator_.translate(
+        {instructions, mode, code.generated, code.can_change, sections_.find(pc)});
     target.size = bytes.size();
     if (last.kind == BranchKind::call || last.kind == BranchKind::indirect_call ||
         last.kind == BranchKind::syscall) {
@@ -119,18 +118,23 @@ const CodeCache::Target* CodeCache::translate(Key key, bool with_entry, bool gue
   return &target;
 }
 
-std::vector<Instruction> CodeCache::read_fragment(Key key, const CodeMirror::Code& code, bool brief,
-                                                  const CriticalSection* section) {
+std::vector<Instruction> CodeCache::read_fragment(Key key, const CodeMirror::Code& code,
+                                                  bool brief) {
   const auto [start, mode] = key;
-  const Address boundary = code_.gate().next_boundary(start);
+  const bool thorough = code.can_change || sections_.find(start);
+  Address boundary = std::min(code_.gate().next_boundary(start), sections_.next_boundary(start));
   std::vector<Instruction> instructions;
   instructions.reserve(32);
   unsigned conditionals = 0;
   for (Address pc = start; pc < boundary;) {
-    const auto instruction = decode(code.bytes.subspan(pc - start), pc, code.can_change || section);
+    const auto instruction = decode(code.bytes.subspan(pc - start), pc, thorough);
     if (!instruction) break;
     instructions.push_back(*instruction);
     pc = instruction->next();
+    if (const CriticalSection* found = sections_.consider(instruction->constant, code_)) {
+      drop_fragments(found->start, found->end);
+      boundary = std::min(boundary, sections_.next_boundary(start));
+    }
     if (ends_fragment(*instruction) || (brief && instruction->stores)) break;
     if (instruction->kind != BranchKind::conditional) continue;
     const auto next = targets_.find({pc, mode});
@@ -173,8 +177,13 @@ void CodeCache::recheck(Address pc, std::size_t size) {
   code_.publish(pc, code);  // which invalidates what has changed
 }
 
-// A thread that is in a fragment finishes it. The space is not used again before a reset().
 void CodeCache::invalidate(Address start, Address end) {
+  sections_.forget(start, end);
+  drop_fragments(start, end);
+}
+
+// A thread that is in a fragment finishes it. The space is not used again before a reset().
+void CodeCache::drop_fragments(Address start, Address end) {
   const Address first = start - std::min<Address>(start, longest_fragment);
   for (auto at = targets_.lower_bound({first, Mode::traced});
        at != targets_.end() && at->first.first < end; ++at) {

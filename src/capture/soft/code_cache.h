@@ -16,6 +16,7 @@ class CodeCache {
   CodeCache(SharedView memory, CodeMirror& code, bool selective);
 
   const Emitter& emitter() const { return emitter_; }
+  CriticalSections& sections() { return sections_; }
   Mode mode_at(Address pc, bool running) const {
     return translator_.mode_at(pc, running ? Mode::traced : Mode::paused);
   }
@@ -54,15 +55,16 @@ class CodeCache {
 
   const Target* demand(Key key, bool with_entry);
   const Target* translate(Key key, bool with_entry, bool guessed);
-  std::vector<Instruction> read_fragment(Key key, const CodeMirror::Code& code, bool brief,
-                                         const CriticalSection* section);
+  std::vector<Instruction> read_fragment(Key key, const CodeMirror::Code& code, bool brief);
   void add_entry(Key key, Target& target, const CodeMirror::Code& code, bool falls_through);
   void connect_new_links();
+  void drop_fragments(Address start, Address end);
   void point(Offset site, const Target& target);
 
   Emitter emitter_;
   CodeMirror& code_;
   Translator translator_;
+  CriticalSections sections_;
   std::map<Key, Target> targets_;
   std::deque<Successor> successors_;
   std::bitset<3> tables_ready_;

@@ -30,16 +30,13 @@ void classify(const ZydisDecodedInstruction& decoded, Instruction& instruction) 
     case ZYDIS_MNEMONIC_ADD:
     case ZYDIS_MNEMONIC_AND:
     case ZYDIS_MNEMONIC_CMP:
-    case ZYDIS_MNEMONIC_COMISD:
-    case ZYDIS_MNEMONIC_COMISS:
     case ZYDIS_MNEMONIC_NEG:
     case ZYDIS_MNEMONIC_OR:
     case ZYDIS_MNEMONIC_SUB:
     case ZYDIS_MNEMONIC_TEST:
-    case ZYDIS_MNEMONIC_UCOMISD:
-    case ZYDIS_MNEMONIC_UCOMISS:
     case ZYDIS_MNEMONIC_XOR:
-      instruction.kills_flags = true;
+      instruction.kills_flags =
+          !(decoded.attributes & ZYDIS_ATTRIB_HAS_MODRM) || decoded.raw.modrm.mod == 3;
       break;
     case ZYDIS_MNEMONIC_CPUID:
     case ZYDIS_MNEMONIC_PAUSE:
@@ -63,8 +60,9 @@ void classify(const ZydisDecodedInstruction& decoded, Instruction& instruction) 
     case ZYDIS_MNEMONIC_XBEGIN:
       instruction.must_step = true;
       break;
-    case ZYDIS_MNEMONIC_MOV:  // to a segment register
-      instruction.must_step = decoded.opcode == 0x8e;
+    case ZYDIS_MNEMONIC_MOV:
+      instruction.must_step = decoded.opcode == 0x8e;  // to a segment register
+      instruction.constant = decoded.raw.imm[0].value.u;
       break;
     case ZYDIS_MNEMONIC_POP:  // to GS
       instruction.must_step = decoded.opcode == 0xa9;
@@ -168,6 +166,7 @@ std::optional<Instruction> decode(Bytes code, Address pc, bool thorough) {
     instruction.must_step |= instruction.short_addresses;
     if (decoded.mnemonic == ZYDIS_MNEMONIC_LEA && decoded.raw.rex.W) {
       instruction.loads_address_into = decoded.raw.rex.R << 3 | modrm.reg;
+      instruction.constant = instruction.operand;
     }
   }
 

@@ -13,6 +13,7 @@ struct Instruction {
   BranchKind kind = BranchKind::none;
   Address target = no_address;   // of a direct branch
   Address operand = no_address;  // where a RIP-relative operand lies
+  Address constant = 0;          // an address or a number that it puts in a register or in memory
   std::uint8_t opcode = 0;
   std::uint8_t modrm_at = 0;
   bool extends_base = false;   // REX.B, or its like
@@ -26,7 +27,7 @@ struct Instruction {
   bool writes_r11 = false;
   bool touches_memory = false;
   bool stores = false;       // other than to the stack
-  bool kills_flags = false;  // sets all six status flags, and reads none
+  bool kills_flags = false;  // sets all six status flags, reads none, and cannot fault
   bool is_slow = false;      // may take much longer than the branches around it suggest
   bool never_ends = false;   // always faults
   bool must_step = false;    // only right at its own address, with the program's own GS

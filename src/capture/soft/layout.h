@@ -29,9 +29,10 @@
 #define SOFT_MODE 0xa0
 #define SOFT_SOURCE 0xa8  // 32 bits; in untraced code, the Mark of the last indirect branch
 #define SOFT_SELF 0xb0
-#define SOFT_BUDGET 0xb8  // bytes of records between two stamps
-#define SOFT_SPINS 0xc0   // 32 bits: how often to poll for an answer before sleeping
-#define SOFT_RSEQ 0xc8    // the address of the thread's rseq_cs field
+#define SOFT_BUDGET 0xb8   // bytes of records between two stamps
+#define SOFT_SPINS 0xc0    // 32 bits: how often to poll for an answer before sleeping
+#define SOFT_RSEQ 0xc8     // the address of the thread's rseq_cs field
+#define SOFT_NO_RSEQ 0xd0  // stands in for that field in a thread that has none
 // Those that the recorder writes or polls too, a cache line each:
 #define SOFT_SEED 0x100      // 32 bits: not 0 if there is new code since the last stamp
 #define SOFT_REQUEST 0x140   // 32 bits, a futex: a reason, until the recorder has answered
@@ -93,6 +94,7 @@
 #define SOFT_REASON_STEP 6      // the next instruction must run in its own place
 #define SOFT_REASON_MAPPINGS 7  // see SOFT_MAPPING_CALL
 #define SOFT_REASON_ROOM 8      // the ring is full
+#define SOFT_REASON_ABORT 9     // a restartable sequence was preempted
 
 #define SOFT_SYSCALL_PLAIN 0
 #define SOFT_SYSCALL_STEPPED 1

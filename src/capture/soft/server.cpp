@@ -131,6 +131,8 @@ std::optional<Offset> Server::find_resumption(unsigned reason) {
     case SOFT_REASON_STALE:
       if (const Site* check = cache.emitter().site_at(site)) cache.recheck(pc, check->length);
       return cache.fragment(pc, mode);
+    case SOFT_REASON_ABORT:
+      return abort_critical_section(pc, mode);
     case SOFT_REASON_TRIGGER:
       mode = cache.mode_at(pc, links_.trace.running());
       context.word(SOFT_MODE) = static_cast<std::uint64_t>(mode);
@@ -138,6 +140,19 @@ std::optional<Offset> Server::find_resumption(unsigned reason) {
     default:
       return std::nullopt;
   }
+}
+
+std::optional<Offset> Server::abort_critical_section(Address pc, Mode mode) {
+  const Context& context = links_.context;
+  CodeCache& cache = links_.translations.cache();
+  const CriticalSection* section = cache.sections().find(pc);
+  if (!section || context.word(SOFT_RSEQ) == context.view().remote + SOFT_NO_RSEQ) return {};
+  const Address handler = section->abort;
+  const auto resume = cache.fragment(handler, mode);
+  if (!resume) return {};
+  links_.trace.continue_at(handler, links_.trace.unit().now());
+  context.word(SOFT_PC) = handler;
+  return resume;
 }
 
 void Server::note_mappings(const Registers& registers) {

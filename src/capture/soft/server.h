@@ -41,6 +41,7 @@ class Server {
   bool wait_for_bell(std::uint32_t rung);
   bool serve();
   std::optional<Offset> find_resumption(unsigned reason);
+  std::optional<Offset> abort_critical_section(Address pc, Mode mode);
   void answer();
 
   Links links_;

@@ -1,5 +1,6 @@
 #include "capture/soft/soft_runner.h"
 
+#include <linux/rseq.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -12,6 +13,7 @@
 namespace hwtrace::capture::soft {
 namespace {
 
+constexpr std::uint64_t alignment_check_flag = 1 << 18;
 constexpr std::uint64_t record_size = 16;
 constexpr std::uint64_t records_per_stamp = 128;
 constexpr Nanoseconds least_between_stamps = 1000;
@@ -20,13 +22,6 @@ constexpr std::uint32_t polls_before_sleep = 1000;
 bool has_places(const RecordOptions& options) {
   return !options.filters.empty() || !options.stop_in.empty() || !options.start_at.empty() ||
          !options.stop_at.empty() || !options.snapshot_at.empty();
-}
-
-template <typename T>
-T read_value(const CodeMirror& memory, Address address) {
-  std::array<std::uint8_t, sizeof(T)> bytes{};
-  memory.read(address, bytes);
-  return load<T>(bytes.data());
 }
 
 }  // namespace
@@ -66,7 +61,6 @@ void SoftRunner::set_up() {
   context_->word(SOFT_SELF) = context_->view().remote;
   context_->word(SOFT_BUDGET) = record_size * (each_call ? 1 : records_per_stamp);
   context_->half(SOFT_SPINS) = Server::may_spin() ? polls_before_sleep : 0;
-  context_->word(SOFT_RSEQ) = context_->view().remote + SOFT_SCRATCH;
   reader_.emplace(*context_, translations()->cache().emitter(), process_, *thread_.trace,
                   !selective_ && !each_call,
                   each_call ? 0 : recorder_.rate().ticks_in(least_between_stamps));
@@ -82,7 +76,7 @@ void SoftRunner::set_up() {
 // Threads of a recorder that was killed keep its GS, and a blocked one is still in its runtime.
 void SoftRunner::take_over_from_dead_recorder(Registers& registers) const {
   const auto field = [&](unsigned offset) {
-    return read_value<std::uint64_t>(process_.code, registers.gs_base + offset);
+    return process_.code.read<std::uint64_t>(registers.gs_base + offset);
   };
   if (field(SOFT_SELF) != registers.gs_base) fail("it uses the GS segment itself");
   const Address cache =
@@ -107,7 +101,7 @@ bool SoftRunner::make_room() {
 
 bool SoftRunner::restarts_plain_syscall(const Registers& registers) const {
   return syscall_class(registers.orig_rax) == SOFT_SYSCALL_PLAIN &&
-         read_value<std::uint16_t>(process_.code, registers.rip - syscall_size) == syscall_opcode;
+         process_.code.read<std::uint16_t>(registers.rip - syscall_size) == syscall_opcode;
 }
 
 // The runtime's label to start the thread at.
@@ -128,8 +122,27 @@ std::optional<Offset> SoftRunner::find_start(const Registers& registers, Mode mo
   return runtime_offset(hwtrace_soft_enter);
 }
 
+void SoftRunner::follow_rseq() {
+  const Tracee::Rseq registration = thread_.tracee.rseq();
+  rseq_field_ = registration.area ? registration.area + offsetof(rseq, rseq_cs) : 0;
+  context_->word(SOFT_RSEQ) = rseq_field_ ? rseq_field_ : context_->view().remote + SOFT_NO_RSEQ;
+  if (rseq_field_) translations()->cache().sections().set_signature(registration.signature);
+}
+
+// Does what the kernel would have, had it seen the thread at its own address.
+void SoftRunner::abort_critical_section(Registers& registers) {
+  if (rseq_field_ == 0) return;
+  const std::lock_guard lock(process_.mutex);
+  CodeCache& cache = translations()->cache();
+  if (cache.sections().empty()) return;
+  thread_.tracee.poke(rseq_field_, 0);  // it may point into the cache
+  if (const CriticalSection* section = cache.sections().find(registers.rip)) {
+    registers.rip = section->abort;
+  }
+}
+
 bool SoftRunner::enter(Registers& registers) {
-  if (std::exchange(must_step_, false)) return false;
+  if (std::exchange(must_step_, false) || (registers.eflags & alignment_check_flag)) return false;
   if (registers.gs_base != 0) take_over_from_dead_recorder(registers);
   if (!server_) set_up();
   const auto paused = server_->pause();
@@ -138,6 +151,7 @@ bool SoftRunner::enter(Registers& registers) {
 
   const std::lock_guard lock(process_.mutex);
   const Mode mode = translations()->cache().mode_at(registers.rip, trace.running());
+  follow_rseq();
   const auto start = find_start(registers, mode);
   if (!start) return false;
   translations()->inside().emplace(thread_.task.tid, *context_);
@@ -224,6 +238,7 @@ void SoftRunner::leave(Registers& registers) {
   if (context_->half(SOFT_REQUEST) == 0) trace.stamp(read_ticks());
   // Untraced code may have come to a place that the recorder has yet to hear of.
   if (!trace.unit().enabled()) trace.interrupt();
+  abort_critical_section(registers);
   must_step_ = server_->wants_step();
   mark_outside();
 }

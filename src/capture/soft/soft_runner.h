@@ -22,6 +22,8 @@ class SoftRunner final : public Runner {
   Translations* translations() const;
   void set_up();
   void take_over_from_dead_recorder(Registers& registers) const;
+  void follow_rseq();
+  void abort_critical_section(Registers& registers);
   bool make_room();
   bool restarts_plain_syscall(const Registers& registers) const;
   std::optional<Offset> find_start(const Registers& registers, Mode mode);
@@ -35,6 +37,7 @@ class SoftRunner final : public Runner {
   Process& process_;
   bool selective_;
   bool must_step_ = false;
+  Address rseq_field_ = 0;
   std::optional<Context> context_;
   std::optional<RingReader> reader_;
   std::optional<Server> server_;

@@ -1,6 +1,9 @@
 #include "capture/soft/translator.h"
 
+#include <linux/rseq.h>
+
 #include <algorithm>
+#include <tuple>
 
 namespace hwtrace::capture::soft {
 namespace {
@@ -15,6 +18,14 @@ std::uint32_t extend_checksum(std::uint32_t crc, Bytes bytes) {
     for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (0x82f63b78 & -(crc & 1));
   }
   return crc;
+}
+
+// A register that the instruction does not use, and that its prefix would select as a base.
+unsigned scratch_for(const Instruction& instruction) {
+  const std::array<unsigned, 5> low = {7, 6, 2, 3, 5};
+  const std::array<unsigned, 5> high = {15, 14, 10, 9, 13};
+  return *std::ranges::find_if(instruction.extends_base ? high : low,
+                               [&](unsigned number) { return !instruction.uses(number); });
 }
 
 }  // namespace
@@ -92,9 +103,10 @@ void Translator::copy(const Instruction& instruction) {
   if (instruction.uses(r11_number)) lend_r11(instruction.pc);
   r11_written_ |= instruction.writes_r11;
   rest_at(instruction.pc, SOFT_PC_LINEAR);
+  copy_end_ = out_.here() + instruction.bytes.size();
   if (instruction.operand == no_address) return out_.bytes(instruction.bytes);
 
-  const Address after = out_.remote(out_.here() + instruction.bytes.size());
+  const Address after = out_.remote(copy_end_);
   const auto distance = static_cast<std::int64_t>(instruction.operand - after);
   if (distance == static_cast<std::int32_t>(distance)) {
     out_.bytes(instruction.bytes.first(instruction.modrm_at + 1));
@@ -116,15 +128,12 @@ void Translator::copy_absolute(const Instruction& instruction) {
   out_.bytes({static_cast<std::uint8_t>((modrm & 0x38) | 4), 0x25});
   out_.value<std::uint32_t>(instruction.operand);
   out_.bytes(instruction.bytes.subspan(instruction.modrm_at + 5));
+  copy_end_ = out_.here();
 }
 
 // Only the ModRM byte and the displacement change, so this suits every encoding.
 void Translator::copy_with_scratch(const Instruction& instruction) {
-  unsigned scratch = 0;
-  for (const unsigned candidate : {1, 2, 6, 7, 5}) {
-    const unsigned number = candidate + (instruction.extends_base ? 8 : 0);
-    if (!instruction.uses(number)) scratch = number;
-  }
+  const unsigned scratch = scratch_for(instruction);
   const auto reg = static_cast<Register>(scratch);
   out_.save(reg, SOFT_SCRATCH);
   out_.mark(resting() | SOFT_SCRATCH_SAVED, instruction.pc, 0, scratch);
@@ -133,11 +142,56 @@ void Translator::copy_with_scratch(const Instruction& instruction) {
   out_.value<std::uint8_t>(0x80 | (instruction.bytes[instruction.modrm_at] & 0x38) | (scratch & 7));
   out_.value<std::uint32_t>(0);
   out_.bytes(instruction.bytes.subspan(instruction.modrm_at + 5));
+  copy_end_ = out_.here();
   out_.mark(resting() | SOFT_SCRATCH_SAVED, instruction.next(), 0, scratch);
   out_.load(reg, SOFT_SCRATCH);
 }
 
-void Translator::copy_guarded(const Instruction& instruction) { copy(instruction); }
+// The kernel cannot see that translated code is in a restartable sequence, but it clears rseq_cs
+// whenever it preempts a thread. So each access to memory becomes a sequence of its own, whose
+// first instruction both announces it and finds out whether there was a preemption before it.
+void Translator::copy_guarded(const Instruction& instruction) {
+  const Address pc = instruction.pc;
+  if (instruction.uses(r11_number)) lend_r11(pc);
+  const unsigned scratch = scratch_for(instruction);
+  const auto restore = [&] {
+    out_.load(Register::rcx, SOFT_RCX);
+    out_.load(static_cast<Register>(scratch), SOFT_SCRATCH);
+  };
+  const auto mark_saved = [&] {
+    out_.mark(resting() | SOFT_RCX_SAVED | SOFT_SCRATCH_SAVED, pc, 0, scratch);
+  };
+  rest_at(pc);
+  out_.save(Register::rcx, SOFT_RCX);
+  out_.save(static_cast<Register>(scratch), SOFT_SCRATCH);
+  mark_saved();
+  const Offset past_descriptor = out_.jump();
+
+  while (out_.here() % alignof(rseq_cs) != 0) out_.bytes({0xcc});
+  const Offset descriptor = out_.here();
+  out_.bytes(std::array<std::uint8_t, sizeof(rseq_cs)>{});
+  out_.value(job_.section->signature);
+  const Offset abort = out_.here();
+  const std::pair r11_state{r11_lent_, r11_written_};
+  restore();
+  reclaim_r11(pc);
+  go_to_site(out_.add_site({.pc = pc, .reason = SOFT_REASON_ABORT, .mode = job_.mode}));
+  std::tie(r11_lent_, r11_written_) = r11_state;
+
+  out_.patch(past_descriptor, out_.here());
+  mark_saved();
+  out_.load(static_cast<Register>(scratch), SOFT_RSEQ);
+  out_.load_constant(Register::rcx, out_.remote(descriptor));
+  const Offset start = out_.here();
+  // xchg [scratch + 0], rcx
+  out_.bytes({std::uint8_t(0x48 | scratch >> 3), 0x87, std::uint8_t(0x48 | (scratch & 7)), 0});
+  out_.bytes({jrcxz_opcode, std::uint8_t(abort - (out_.here() + 2))});
+  restore();
+  copy(instruction);
+  store(out_.cache().local + descriptor, rseq_cs{.start_ip = out_.remote(start),
+                                                 .post_commit_offset = copy_end_ - start,
+                                                 .abort_ip = out_.remote(abort)});
+}
 
 // Before the first conditional branch, and if possible where the flags are about to be set anyway
 // and R11 is not in use.

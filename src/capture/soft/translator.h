@@ -1,5 +1,6 @@
 #pragma once
 
+#include "capture/soft/critical_sections.h"
 #include "capture/soft/emitter.h"
 #include "capture/soft/instruction.h"
 #include "pt/gate.h"
@@ -8,15 +9,6 @@ namespace hwtrace::capture::soft {
 
 // R11 holds under 48 outcomes after a fragment's one check, so this many more fit.
 inline constexpr unsigned most_conditionals = 15;
-
-// A restartable sequence of the program.
-struct CriticalSection {
-  Address start = 0;
-  Address end = 0;
-  Address abort = 0;
-  Address descriptor = 0;
-  std::uint32_t signature = 0;
-};
 
 // A fragment to translate: instructions that follow each other in memory, of which only the last
 // may always branch.
@@ -99,6 +91,7 @@ class Translator {
   bool selective_;
   std::vector<Offset> links_;
   Job job_;
+  Offset copy_end_ = 0;    // just past the last instruction of the program's own
   bool r11_lent_ = false;  // it holds the program's value
   bool r11_written_ = false;
 };
