@@ -24,8 +24,9 @@ Nanoseconds Follower::set_context(const Context& context, Nanoseconds time) {
   return std::min(walker_.code_of(0).next_change(), walker_.code_of(~Address{0}).next_change());
 }
 
-void Follower::set_isa(Isa isa) {
-  if (std::exchange(isa_, isa) != isa) choose_code();
+void Follower::set_mode(std::uint64_t mode) {
+  mode_ = mode;
+  if (std::exchange(isa_, pt::isa_of(mode)) != pt::isa_of(mode)) choose_code();
 }
 
 void Follower::choose_code() {

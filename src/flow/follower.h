@@ -54,7 +54,9 @@ class Follower {
   void set_time(Nanoseconds time);
   // Uses the code that `context` had at `time`, and returns when that next changes.
   Nanoseconds set_context(const Context& context, Nanoseconds time);
-  void set_isa(Isa isa);
+  // Takes the value of a MODE.Exec. Until forget_mode(), another with that value changes nothing.
+  void set_mode(std::uint64_t mode);
+  void forget_mode() { mode_ = no_address; }
   void report(Event event);
   void flush();
   void note_trace_bytes(std::size_t bytes) { memo_.note_counted_bytes(bytes); }
@@ -103,6 +105,7 @@ class Follower {
   const Context* context_ = nullptr;
   Nanoseconds code_time_ = 0;
   Isa isa_ = Isa::x86_64;
+  std::uint64_t mode_ = no_address;
   std::array<std::uint64_t, 2> code_tags_ = {};  // for user and kernel addresses
 
   BatchCursor cursor_;

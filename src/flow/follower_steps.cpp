@@ -45,6 +45,19 @@ constexpr pt::Outcomes few_outcomes_of(const StepKey& key) {
   return pt::outcomes_of(key.tag, key.tag >> 40 & 31);
 }
 
+// Tracing nearly always resumes right after a TIP.PGD, and that needs no lookup. Returns where, and
+// moves `token` past it; else no_address.
+inline Address resume_after_disable(const pt::Token*& token, std::size_t outcome,
+                                    std::uint64_t mode) {
+  const pt::Token* next =
+      token->kind == PacketKind::mode_exec && token->value == mode ? token + 1 : token;
+  if (next->kind != PacketKind::tip_pge || next->outcomes_before != outcome ||
+      next->value == no_address)
+    return no_address;
+  token = next + 1;
+  return next->value;
+}
+
 // Shifts by a variable count are a good part of the hot loop, and cheaper with BMI2. A resolver
 // runs before ThreadSanitizer is ready, and Clang cannot clone a template.
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
@@ -188,10 +201,7 @@ HWTRACE_CPU_CLONES std::optional<StepKey> Follower::take_known_steps() {
       outcome = token->outcomes_before;
       ip = token->value;
       if (token++->kind == PacketKind::tip_pgd && Counting) {
-        // Tracing nearly always resumes with the next packet, which needs no lookup.
-        const bool resumes = token->kind == PacketKind::tip_pge &&
-                             token->outcomes_before == outcome && token->value != no_address;
-        ip = resumes ? token++->value : no_address;
+        ip = resume_after_disable(token, outcome, mode_);
       }
     } while (closes());
     return true;

@@ -183,8 +183,8 @@ void PacketRules::apply_mode(Address at) {
   if (!pending_.mode) return;
   const std::uint64_t mode = *std::exchange(pending_.mode, std::nullopt);
   const Isa isa = pt::isa_of(mode);
+  follower_.set_mode(mode);
   if (std::exchange(isa_, isa) != isa) {
-    follower_.set_isa(isa);
     isa_from_psb_ = false;
     report({.kind = EventKind::exec_mode, .at = at, .value = static_cast<std::uint64_t>(isa)});
   }

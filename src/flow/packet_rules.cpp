@@ -236,6 +236,7 @@ void PacketRules::on_overflow() {
   restart();
   follower_.drop_outcomes();
   state_ = State::overflowed;
+  follower_.forget_mode();
   isa_.reset();
   interrupt_flag_.reset();
 }
@@ -309,7 +310,7 @@ void PacketRules::on_psb_end() {
     isa_ = pt::isa_of(*psb_.mode);
     isa_from_psb_ = true;
     interrupt_flag_ = pt::interrupt_flag_of(*psb_.mode);
-    follower_.set_isa(*isa_);
+    follower_.set_mode(*psb_.mode);
   }
   if (following()) return;
   state_ = State::in_step;

@@ -101,8 +101,8 @@ void PtDecoder::skip_unselected() {
   seek(psb);
 }
 
-// MTC and CYC matter only between the last PSB before a deadline and the deadline.
-std::uint64_t PtDecoder::cycles_unneeded_until() {
+// Timing packets matter only between the last PSB before a deadline and the deadline.
+std::uint64_t PtDecoder::time_unneeded_until() {
   if (task_.with_time) return 0;
   if (!task_.stream.timed) return trace_.size();
   // Where CR3 can change the context, the next deadline is not known ahead.
@@ -132,15 +132,21 @@ bool PtDecoder::next_batch() {
   } else {  // a TIP is deferred past one TNT packet at most
     rules_.break_trace(GapReason::mismatch, lexer_.offset());
   }
-  if (const std::uint64_t quiet = cycles_unneeded_until(); quiet > lexer_.offset()) {
+  if (const std::uint64_t quiet = time_unneeded_until(); quiet > lexer_.offset()) {
     request.limit = std::min(range_end_, quiet);
-    request.with_cycles = false;
+    request.with_time = false;
     clock_.forget_cycles();
   }
+  batch_has_time_ = request.with_time;
   lexer_.next(request, batch_);
   cursor = {&batch_, batch_.tokens.data(), 0};
   follower_.note_trace_bytes(lexer_.offset() - batch_.offset);
   return true;
+}
+
+void PtDecoder::take_time(const pt::Packet& packet) {
+  clock_.apply(packet);
+  if (packet.kind == PacketKind::tsc) fresh_tsc_ = packet.value;
 }
 
 void PtDecoder::note_time() {
@@ -175,9 +181,15 @@ void PtDecoder::take_token() {
     return;
   }
   if (packet.kind >= PacketKind::tsc && packet.kind <= PacketKind::ovf) {
-    clock_.apply(packet);
-    if (packet.kind == PacketKind::tsc) fresh_tsc_ = packet.value;
-    if (packet.kind == PacketKind::psb) last_psb_ = offset;
+    take_time(packet);
+    if (packet.kind == PacketKind::psb) {
+      last_psb_ = offset;
+      // The lexer leaves out its TSC, but times should stay roughly right.
+      if (!batch_has_time_ && task_.stream.timed) {
+        if (const auto tsc = pt::read_psb_header(trace_, offset).tsc)
+          take_time({.kind = PacketKind::tsc, .value = *tsc});
+      }
+    }
     // A TSC in a PSB+ is the host's or a guest's, as a later packet of the PSB+ says.
     const Nanoseconds before = now_;
     if (was_in_psb ? packet.kind == PacketKind::psbend : packet.kind <= PacketKind::cyc)

@@ -30,9 +30,10 @@ class PtDecoder final : public StreamDecoder {
 
  private:
   void seek(std::uint64_t psb);
-  std::uint64_t cycles_unneeded_until();
+  std::uint64_t time_unneeded_until();
   bool next_batch();
   void take_token();
+  void take_time(const pt::Packet& packet);
   void note_time();
   void locate();
   void skip_unselected();
@@ -48,6 +49,7 @@ class PtDecoder final : public StreamDecoder {
   pt::Lexer lexer_;
   pt::Clock clock_;
   pt::Batch batch_;
+  bool batch_has_time_ = true;
 
   std::uint64_t range_end_ = 0;  // where the lexer stops: at a loss, or the end of the stream
   std::size_t next_loss_ = 0;

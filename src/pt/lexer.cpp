@@ -59,7 +59,7 @@ void Lexer::next_scalar(const Request& request, Batch& batch) {
       outcomes.append(Outcomes{1} << packet.extra | reverse_bits(packet.value, packet.extra));
     } else {
       *token = {.offset = at, .outcomes_before = outcomes.size()};
-      token += fill_token(packet, request.with_cycles, last_ip_, *token, batch, others);
+      token += fill_token(packet, request.with_time, last_ip_, *token, batch, others);
     }
     at += packet.size;
     offset_ = packet.size == 0 ? end_ : batch.offset + at;

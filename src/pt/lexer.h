@@ -8,13 +8,19 @@
 
 namespace hwtrace::pt {
 
+constexpr bool fits_in_token(PacketKind kind) {
+  return (kind >= PacketKind::tip && kind <= PacketKind::mode_tsx) ||
+         (kind >= PacketKind::vmcs && kind <= PacketKind::stop && kind != PacketKind::tma);
+}
+
 // A packet other than PAD and TNT.
 struct Token {
   PacketKind kind;
   std::uint8_t size;
   std::uint16_t offset;           // from the batch's start
   std::uint32_t outcomes_before;  // in the batch
-  // If it carries an IP, the whole address or no_address. Else its index in Batch::packets.
+  // If it carries an IP, the whole address or no_address. Else the packet's value if that is all
+  // there is to it, or its index in Batch::packets.
   std::uint64_t value;
 };
 
@@ -44,7 +50,7 @@ struct Batch {
 
   // `value` is the whole address if it carries an IP.
   Packet packet_of(const Token& token) const {
-    if (carries_ip(token.kind)) return {token.kind, token.size, false, 0, token.value};
+    if (fits_in_token(token.kind)) return {token.kind, token.size, false, 0, token.value};
     return load<Packet>(&packets[token.value]);
   }
 
@@ -88,7 +94,7 @@ class Lexer {
  public:
   struct Request {
     std::uint64_t limit = 0;  // the batch takes no packet that begins here or later
-    bool with_cycles = true;  // false leaves out MTC and CYC
+    bool with_time = true;    // false leaves out TSC, TMA, MTC and CYC
     Outcomes carried = 1;     // go before the batch's own
     const VectorLexer* vectors = preferred_vector_lexer();  // null for none
   };

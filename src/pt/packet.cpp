@@ -4,16 +4,12 @@
 #include <array>
 #include <bit>
 
-#include "base/bytes.h"
+#include "pt/plain_packets.h"
 
 namespace hwtrace::pt {
 namespace {
 
 // Every parser below may read `max_packet_size` bytes at `at`.
-
-std::uint64_t little_endian(const std::uint8_t* at, unsigned size) {
-  return load<std::uint64_t>(at) & low_bits(8 * size);
-}
 
 // `marked` holds the outcomes, oldest highest, below a stop bit.
 Packet parse_tnt(PacketKind kind, std::uint8_t size, std::uint64_t marked) {
@@ -41,12 +37,6 @@ Packet parse_cyc(const std::uint8_t* at) {
   return packet;
 }
 
-Packet parse_mode(std::uint8_t payload) {
-  if (payload >> 5 == 0) return {PacketKind::mode_exec, 2, false, 0, payload & 7U};
-  if (payload >> 5 == 1) return {PacketKind::mode_tsx, 2, false, 0, payload & 3U};
-  return {};
-}
-
 Packet parse_trig(const std::uint8_t* at) {
   const bool counted = (at[1] & 0x40) != 0;
   std::uint32_t extra = (at[1] & 0x20) != 0 ? trig_multiple : 0;
@@ -60,25 +50,13 @@ Packet parse_extended(const std::uint8_t* at) {
   const std::uint8_t* payload = at + 2;
   const bool fup_follows = at[1] >= 0x80;
   switch (at[1]) {
-    case 0x82:
-      return std::equal(psb_pattern.begin(), psb_pattern.end(), at) ? Packet{psb, 16} : Packet{};
-    case 0x23:
-      return {psbend, 2};
     case 0xf3:
       return {ovf, 2};
     case 0x83:
       return {stop, 2};
     case 0xa3:
       return parse_tnt(tnt64, 8, little_endian(payload, 6));
-    case 0x43:
-      return {pip, 8, (payload[0] & 1) != 0, 0, little_endian(payload, 6) >> 1 << 5};
-    case 0xc8:
-      return {vmcs, 7, false, 0, little_endian(payload, 5) << 12};
-    case 0x03:
-      return {cbr, 4, false, 0, payload[0]};
-    case 0x73:
-      if (payload[2] != 0 || payload[4] > 1) return {};
-      return {tma, 7, false, load<std::uint16_t>(payload + 3), little_endian(payload, 2)};
+
     case 0xc3:
       return payload[0] == 0x88 ? Packet{mnt, 11, false, 0, little_endian(payload + 1, 8)}
                                 : Packet{};
@@ -115,6 +93,7 @@ Packet parse_padded(const std::uint8_t* at, unsigned block_item_size) {
   using enum PacketKind;
   const std::uint8_t header = at[0];
   if (header == 0) return {pad, 1};
+  if (const std::optional<Packet> packet = parse_plain_packet(at)) return *packet;
   if (header == 2) return parse_extended(at);
   if (block_item_size != 0 && (header & 7) == 4) {
     return {bip, static_cast<std::uint8_t>(1 + block_item_size), block_item_size == 4,
@@ -123,18 +102,7 @@ Packet parse_padded(const std::uint8_t* at, unsigned block_item_size) {
   if ((header & 1) == 0) return parse_tnt(tnt8, 1, header >> 1);
   if ((header & 3) == 3) return parse_cyc(at);
   if (const PacketKind kind = ip_packet_kind(header); kind != invalid) return parse_ip(kind, at);
-  switch (header) {
-    case 0x19:
-      return {tsc, 8, false, 0, little_endian(at + 1, 7)};
-    case 0x59:
-      return {mtc, 2, false, 0, at[1]};
-    case 0x99:
-      return parse_mode(at[1]);
-    case 0xd9:
-      return parse_trig(at);
-    default:
-      return {};
-  }
+  return header == 0xd9 ? parse_trig(at) : Packet{};
 }
 
 }  // namespace

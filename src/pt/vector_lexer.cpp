@@ -9,6 +9,8 @@
 #include <cstdlib>
 #include <vector>
 
+#include "pt/plain_packets.h"
+
 #define HWY_WANT_AVX3_DL
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | HWY_AVX3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
@@ -213,7 +215,7 @@ HWY_INLINE void gather_offsets(std::size_t block, std::uint64_t mask, std::uint1
 #endif
 
 // Gathers the short TNTs, and the offsets of the packets that make tokens.
-HWY_INLINE void sort_packets(Bytes bytes, bool with_cycles, Scratch& scratch) {
+HWY_INLINE void sort_packets(Bytes bytes, bool with_time, Scratch& scratch) {
   std::size_t tnt_count = 0;
   std::size_t token_count = 0;
   for (std::size_t block = 0; block < bytes.size(); block += vector_block_bytes) {
@@ -226,7 +228,7 @@ HWY_INLINE void sort_packets(Bytes bytes, bool with_cycles, Scratch& scratch) {
           hn::AndNot(hn::Eq(first, hn::Zero(d8)), packet_starts(block + i, scratch));
       const ByteMask no_tnt = hn::Or(hn::TestBit(first, splat(1)), hn::Eq(first, splat(2)));
       ByteMask token = hn::And(starts, no_tnt);
-      if (!with_cycles) token = hn::AndNot(is_plain_cycle_packet(&bytes[block + i]), token);
+      if (!with_time) token = hn::AndNot(is_plain_cycle_packet(&bytes[block + i]), token);
       tnts |= bits_of(hn::AndNot(no_tnt, starts)) << i;
       tokens |= bits_of(token) << i;
     }
@@ -321,7 +323,7 @@ std::size_t lex_blocks(Bytes bytes, const Lexer::Request& request, PacketParser 
                        Address& last_ip, Batch& batch) {
   Scratch scratch;
   const std::size_t overhang = find_entries(bytes, scratch);
-  sort_packets(bytes, request.with_cycles, scratch);
+  sort_packets(bytes, request.with_time, scratch);
   write_outcomes(request.carried, scratch, batch);
 
   Token* token = batch.tokens.data();
@@ -344,13 +346,17 @@ std::size_t lex_blocks(Bytes bytes, const Lexer::Request& request, PacketParser 
       token++->value = ip;
       continue;
     }
+    if (const auto plain = parse_plain_packet(&bytes[at])) {
+      token += fill_token(*plain, request.with_time, ip, *token, batch, others);
+      continue;
+    }
     const Packet packet = parser.parse({&bytes[at], max_packet_size});
     if (packet.size != scratch.sizes[at] || packet.kind == PacketKind::tnt64 || parser.in_block()) {
       token->kind = PacketKind::pad;
       last_ip = ip;
       return at;
     }
-    token += fill_token(packet, request.with_cycles, ip, *token, batch, others);
+    token += fill_token(packet, request.with_time, ip, *token, batch, others);
   }
   *token = {PacketKind::pad, 0, static_cast<std::uint16_t>(bytes.size() + overhang),
             scratch.outcomes_before_tnt[scratch.tnt_count]};

@@ -8,8 +8,9 @@ inline constexpr std::size_t vector_block_bytes = 64;
 
 // Fills `token` for any packet but a TNT, and returns whether it is wanted. `others` counts the
 // entries of Batch::packets.
-inline bool fill_token(const Packet& packet, bool with_cycles, Address& last_ip, Token& token,
-                       Batch& batch, std::size_t& others) {
+[[gnu::always_inline]] inline bool fill_token(const Packet& packet, bool with_time,
+                                              Address& last_ip, Token& token, Batch& batch,
+                                              std::size_t& others) {
   using enum PacketKind;
   token.kind = packet.kind;
   token.size = packet.size;
@@ -20,10 +21,13 @@ inline bool fill_token(const Packet& packet, bool with_cycles, Address& last_ip,
   }
   if (packet.kind == psb || packet.kind == ovf) last_ip = 0;
   if (packet.kind == pad || packet.kind == truncated ||
-      (!with_cycles && (packet.kind == mtc || packet.kind == cyc)))
+      (!with_time && packet.kind >= tsc && packet.kind <= cyc))
     return false;
-  token.value = others++;
-  store(&batch.packets[token.value], packet);
+  token.value = packet.value;
+  if (!fits_in_token(packet.kind)) {
+    token.value = others++;
+    store(&batch.packets[token.value], packet);
+  }
   return true;
 }
 

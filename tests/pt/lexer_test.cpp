@@ -112,7 +112,7 @@ TEST(Lexer, GivesBackThePacketsThatWereEncoded) {
   using enum PacketKind;
   for (unsigned seed = 0; seed < 8; ++seed) {
     std::mt19937_64 random(seed);
-    const bool with_cycles = seed % 2 == 0;
+    const bool with_time = seed % 2 == 0;
     std::vector<std::uint8_t> bytes;
     Lexed expected;
     for (Address last_ip = 0; bytes.size() < 20000;) {
@@ -124,8 +124,7 @@ TEST(Lexer, GivesBackThePacketsThatWereEncoded) {
       if (packet.kind == tnt8 || packet.kind == tnt64) {
         for (unsigned i = 0; i < packet.extra; ++i)
           expected.outcomes += "01"[packet.value >> i & 1];
-      } else if (packet.kind != pad &&
-                 (with_cycles || (packet.kind != mtc && packet.kind != cyc))) {
+      } else if (packet.kind != pad && (with_time || packet.kind < tsc || packet.kind > cyc)) {
         expected.add(offset, expected.outcomes.size(), packet);
       }
     }
@@ -135,7 +134,7 @@ TEST(Lexer, GivesBackThePacketsThatWereEncoded) {
           rest.first(std::min<std::size_t>(rest.size(), 1 + random() % (seed < 4 ? 9000 : 200))));
     }
     with_every_lexer([&](const VectorLexer* vectors) {
-      const Lexed lexed = lex_all(trace, {}, {.with_cycles = with_cycles, .vectors = vectors});
+      const Lexed lexed = lex_all(trace, {}, {.with_time = with_time, .vectors = vectors});
       EXPECT_EQ(lexed.outcomes, expected.outcomes) << "seed " << seed;
       EXPECT_EQ(lexed.tokens, expected.tokens) << "seed " << seed;
     });
@@ -155,11 +154,10 @@ TEST(Lexer, VectorsAndScalarsAgreeOnAnyBytes) {
     }
     const Rope trace(bytes);
     const Errata errata{.skd007 = true, .skz84 = true};
-    const Lexed scalar =
-        lex_all(trace, errata, {.with_cycles = round % 2 == 0, .vectors = nullptr});
+    const Lexed scalar = lex_all(trace, errata, {.with_time = round % 2 == 0, .vectors = nullptr});
     with_every_lexer([&](const VectorLexer* vectors) {
       const Lexed vector =
-          lex_all(trace, errata, {.with_cycles = round % 2 == 0, .vectors = vectors});
+          lex_all(trace, errata, {.with_time = round % 2 == 0, .vectors = vectors});
       ASSERT_EQ(vector.tokens, scalar.tokens) << "round " << round;
       ASSERT_EQ(vector.outcomes, scalar.outcomes) << "round " << round;
     });
