@@ -11,13 +11,19 @@
 
 namespace hwtrace {
 
+// What to do with a recording that holds sideband or samples only.
+enum class WithoutTrace : std::uint8_t { refuse, accept };
+
 // An open recording and the code that it ran. Safe to read from several threads.
 class HWTRACE_API Trace {
  public:
   struct State;
 
   // Recognises the kind of `path` from its content. "-" is standard input.
-  static Trace open(const std::string& path, const OpenOptions& options = {});
+  static Trace open(const std::string& path, const OpenOptions& options = {},
+                    WithoutTrace without_trace = WithoutTrace::refuse);
+  // The same for a file's content, which must outlive the result.
+  static Trace open(Bytes content, const OpenOptions& options = {});
 
   explicit Trace(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 

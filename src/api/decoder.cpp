@@ -61,9 +61,7 @@ std::vector<EdgeCount> sorted_and_summed(std::vector<EdgeCount> edges) {
 }
 
 Trace trace_of_code_alone(const OpenOptions& options) {
-  recording::Recording recording{
-      .streams = {{.pt = {.cpu = options.trace.cpu, .filters = options.trace.filters}}}};
-  return Trace(std::make_shared<const Trace::State>(std::move(recording), options.code));
+  return Trace(std::make_shared<const Trace::State>(recording::raw_recording({}, options.trace), options.code));
 }
 
 }  // namespace

@@ -64,6 +64,38 @@ Option setting_option(std::string name, std::string help, std::optional<T>& targ
           [&target, least, most](Value text) { target = parse_number(text, least, most); }};
 }
 
+// "PID[,OFFSET[,SCALE]]", from `first` on.
+GuestFile parse_guest(const std::vector<std::string>& parts, std::size_t first) {
+  GuestFile guest{first == 0 ? "" : parts[0], parse_number<std::int32_t>(parts[first], 1)};
+  if (parts.size() > first + 1) {
+    const bool negative = parts[first + 1].starts_with('-');
+    const auto size = parse_number<std::uint64_t>(parts[first + 1].substr(negative ? 1 : 0));
+    guest.tsc_offset = static_cast<std::int64_t>(negative ? 0 - size : size);
+  }
+  if (parts.size() > first + 2) {
+    char* end = nullptr;
+    guest.tsc_scale = std::strtod(parts.back().c_str(), &end);
+    if (*end != '\0' || !(guest.tsc_scale >= 0.001 && guest.tsc_scale <= 1000)) {
+      fail_usage("'{}' is not a scale from 0.001 to 1000", printable(parts.back()));
+    }
+  }
+  return guest;
+}
+
+void add_guest_options(Command& command, std::vector<GuestFile>& guests) {
+  command.options.insert(
+      command.options.end(),
+      {{"--guest-data", "FILE,PID[,OFFSET[,SCALE]]",
+        "Join a perf.data from inside the VM with this pid, whose TSC is the host's * SCALE + OFFSET",
+        Arity::repeated, [&](Value text) {
+          guests.push_back(parse_guest(parse_parts(text, ',', 2, 4, "FILE,PID[,OFFSET[,SCALE]]"), 1));
+        }},
+       {"--guest-tsc", "PID,OFFSET[,SCALE]", "Only the TSC of the VM with this pid", Arity::repeated,
+        [&](Value text) {
+          guests.push_back(parse_guest(parse_parts(text, ',', 2, 3, "PID,OFFSET[,SCALE]"), 0));
+        }}});
+}
+
 void add_selection_options(Command& command, Query& query) {
   Selection& selection = query.selection;
   command.options.insert(
@@ -112,7 +144,9 @@ void add_code_options(Command& command, CodeOptions& code) {
        {"--raw", "FILE:ADDR", "Code from bare bytes at a hex address", Arity::repeated,
         [&](Value text) { code.raw.push_back(parse_raw_file(text)); }},
        text_option("--sysroot", "DIR", "Look for the host's files under DIR", code.sysroot),
-       text_option("--guest-root", "DIR", "Look for guests' files under DIR", code.guest_root)});
+       text_option("--guest-root", "DIR", "Look for guests' files under DIR", code.guest_root),
+       text_option("--kallsyms", "FILE", "A copy of the host's /proc/kallsyms", code.kallsyms),
+       text_option("--guest-kallsyms", "FILE", "A copy of a guest's /proc/kallsyms", code.guest_kallsyms)});
 }
 
 void add_reading_options(Command& command, Reading& reading) {
@@ -121,6 +155,7 @@ void add_reading_options(Command& command, Reading& reading) {
   add_delivery_options(command, reading.delivery);
   add_selection_options(command, reading.query);
   add_code_options(command, reading.open.code);
+  add_guest_options(command, reading.open.guests);
   add_raw_trace_options(command, reading.open.trace);
 }
 
@@ -140,6 +175,8 @@ std::vector<std::string> inputs_of(const Reading& reading) {
   for (const auto* files : {&reading.open.code.elf, &reading.open.code.raw}) {
     for (const CodeFile& file : *files) inputs.push_back(file.path);
   }
+  for (const GuestFile& guest : reading.open.guests) inputs.push_back(guest.path);
+  inputs.insert(inputs.end(), {reading.open.code.kallsyms, reading.open.code.guest_kallsyms});
   return inputs;
 }
 

@@ -1,56 +1,279 @@
 #include "flow/scene.h"
 
-#include "image/catalog.h"
+#include <map>
+#include <set>
+#include <shared_mutex>
+
+#include "base/bytes.h"
+#include "base/fail.h"
+#include "base/mapped_file.h"
+#include "base/text.h"
+#include "flow/machine.h"
+#include "pt/sync.h"
+#include "recording/limits.h"
 
 namespace hwtrace::flow {
+namespace {
+
+using recording::Stream;
+using recording::VirtualCpu;
+
+// With page table isolation, user mode runs on the page after the kernel's table.
+constexpr Address user_table_bit = 0x1000;
+constexpr Address table_address_mask = 0x000f'ffff'ffff'f000;
+// How far outside its sideband a recording's trace can plausibly lie.
+constexpr Nanoseconds clock_slack = 10'000'000'000;
+
+// QEMU names its vCPU threads "CPU 3/KVM".
+std::optional<std::int32_t> vcpu_named(std::string_view comm) {
+  if (!comm.starts_with("CPU ") || !comm.ends_with("/KVM") || comm.size() < 9) return std::nullopt;
+  return number_from<std::int32_t>(comm.substr(4, comm.size() - 8));
+}
+
+void check_kallsyms(const std::string& path) {
+  if (path.empty() || !image::Kallsyms(plain_text(MappedFile::open(path)->bytes())).empty()) return;
+  fail("{} has no line 'ADDRESS TYPE NAME' with an address other than 0; copy /proc/kallsyms as root", path);
+}
+
+}  // namespace
 
 struct Scene::State {
+  struct Place {
+    std::int32_t machine = 0;
+    std::int32_t vcpu = -1;
+    std::int32_t cpu = -1;
+  };
+  struct StreamContexts {
+    std::once_flag listed;
+    std::vector<const Context*> all;
+  };
+
+  State(recording::Recording opened, const CodeOptions& code)
+      : recording(std::move(opened)), supplied(code, recording), stream_contexts(recording.streams.size()) {
+    check_kallsyms(code.kallsyms);
+    check_kallsyms(code.guest_kallsyms);
+    host = &machine(0);
+    for (const recording::Change& change : recording.changes) apply(change);
+    for (const recording::Switch& change : recording.switches) machine(change.task.machine).apply(change);
+    for (const Stream& stream : recording.streams) machine(stream.machine);
+    for (const auto& [id, facts] : recording.machines) machine(id);
+    for (const recording::GuestClock& clock : recording.guest_clocks) machine(clock.machine);
+    machine(recording::unknown_guest);
+    for (auto& [id, known] : machines) known.finish();
+    map_dumps();
+  }
+
+  Machine& machine(std::int32_t id) {
+    Machine& found = machines.try_emplace(id, id, recording, supplied).first->second;
+    if (machines.size() > recording::limit::guests + 2) {
+      fail("{} is past the limit of {} guests", recording.name, recording::limit::guests);
+    }
+    return found;
+  }
+
+  void apply(const recording::Change& change) {
+    machine(change.task.machine).apply(change);
+    if (const auto* declared = std::get_if<VirtualCpu>(&change.what)) {
+      vcpus[change.task.tid] = *declared;
+      machine(declared->machine);
+    } else if (const auto* name = std::get_if<recording::Name>(&change.what)) {
+      const auto number = change.task.machine == 0 ? vcpu_named(name->comm) : std::nullopt;
+      if (number) vcpus.try_emplace(change.task.tid, VirtualCpu{change.task.pid, *number});
+      if (number) machine(change.task.pid);
+    }
+  }
+
+  void map_dumps() {
+    std::map<std::string_view, const image::Module*> modules;
+    for (const auto& [cpu, dump] : recording.dumps) {
+      const image::Module*& module = modules[dump.name];
+      if (module == nullptr) module = &dump_catalog.make<image::TableModule>(std::string(dump.name));
+      supplied.add_to(dump_spaces[cpu]);
+      dump_spaces[cpu].map(0, dump_catalog.memory_mapping(*module, dump.start, dump.bytes));
+    }
+  }
+
+  // A guest without sideband of its own has the kernel that options give, and nothing else.
+  const Machine& guest(std::int32_t id) const {
+    const auto found = machines.find(id);
+    return found != machines.end() ? found->second : machines.at(recording::unknown_guest);
+  }
+
+  const Context* intern(const Place& place, const Machine::Thread& thread, const Machine& owner) const {
+    const auto key = std::tuple(place.machine, place.vcpu, place.cpu, thread.pid, thread.tid, thread.space, thread.comm);
+    {
+      const std::shared_lock lock(contexts_mutex);
+      if (const auto known = contexts.find(key); known != contexts.end()) return &known->second;
+    }
+    const bool has_kernel = recording.traces_kernel || place.machine != 0;
+    const image::AddressSpace* kernel = !recording.dumps.empty() ? thread.space
+                                        : has_kernel             ? &owner.kernel().space()
+                                                                 : &owner.unknown_space();
+    const std::scoped_lock lock(contexts_mutex);
+    return &contexts.try_emplace(key, Context{place.machine, place.vcpu, place.cpu, thread.pid, thread.tid,
+                                      std::string(thread.comm), thread.space, kernel}).first->second;
+  }
+
+  // Without CR3 in the trace, only a recording of one process tells whose code it is.
+  Machine::Thread thread_by_page_table(Address cr3) const {
+    const auto& tables = recording.page_tables;
+    auto table = tables.find(cr3 & table_address_mask);
+    if (table == tables.end()) table = tables.find(cr3 & table_address_mask & ~user_table_bit);
+    if (cr3 == no_address && tables.size() == 1) table = tables.begin();
+    if (table == tables.end()) return {.space = &host->unknown_space()};
+    Nanoseconds until = end_of_time;
+    Machine::Thread thread = host->thread_at(table->second, 0, until);
+    thread.pid = thread.tid = recording.real_pids.at(table->second);
+    return thread;
+  }
+
+  Machine::Thread thread_on(const Stream& stream, Nanoseconds time, const CpuState& cpu, Nanoseconds& until) const {
+    if (!recording.page_tables.empty()) return thread_by_page_table(cpu.cr3);
+    if (const auto dumped = dump_spaces.find(stream.cpu); dumped != dump_spaces.end()) {
+      return {.tid = cpu.tid, .space = &dumped->second};
+    }
+    const Machine& owner = guest(stream.machine);
+    const std::int32_t tid = cpu.tid != -1 ? cpu.tid : stream.tid;
+    if (tid == -1) return owner.running_on(cpu.cpu != -1 ? cpu.cpu : stream.cpu, time, until);
+    const auto pid = recording.pids.find(tid);
+    return owner.thread_at(tid, time, until, pid != recording.pids.end() ? pid->second : -1);
+  }
+
+  Stint locate(const Stream& stream, Nanoseconds time, const CpuState& cpu) const {
+    Nanoseconds until = end_of_time;
+    Machine::Thread thread = thread_on(stream, time, cpu, until);
+    Place place{.cpu = cpu.cpu != -1 ? cpu.cpu : stream.cpu};
+    if (stream.machine != 0) {
+      place = {stream.machine, stream.cpu};
+    } else if (cpu.in_guest && thread.pid > 0 && recording.page_tables.empty()) {
+      const auto declared = vcpus.find(thread.tid);
+      place.machine = declared != vcpus.end() ? declared->second.machine : thread.pid;
+      place.vcpu = declared != vcpus.end() ? declared->second.vcpu : -1;
+      thread = guest(place.machine).running_on(place.vcpu, time, until);
+    }
+    const Context* context = intern(place, thread, guest(place.machine));
+    return {context, until};
+  }
+
+  std::vector<const Context*> list_contexts(const Stream& stream) const {
+    std::vector<CpuState> states(1);
+    for (const auto& [cr3, pid] : recording.page_tables) states.push_back({.cr3 = cr3});
+    if (!recording.page_tables.empty()) states.push_back({.cr3 = 0});
+    // Any thread could enter a guest, but only a known vCPU's is told apart without reading.
+    if (machines.size() > 2 || (recording.traces_kernel && recording.page_tables.empty())) {
+      states.push_back({.in_guest = true});
+    }
+    std::set<const Context*> seen;
+    std::vector<const Context*> all;
+    for (const CpuState& state : states) {
+      Nanoseconds time = stream.timed ? 0 : end_of_time;
+      do {
+        const Stint stint = locate(stream, time, state);
+        if (seen.insert(stint.context).second) all.push_back(stint.context);
+        time = stint.until;
+      } while (time != end_of_time);
+    }
+    return all;
+  }
+
+  const recording::GuestClock* clock_on(const Stream& stream, Nanoseconds time) const {
+    Nanoseconds until = end_of_time;
+    const Machine::Thread thread = thread_on(stream, time, {}, until);
+    const recording::GuestClock* found = nullptr;
+    for (const recording::GuestClock& clock : recording.guest_clocks) {
+      if (clock.host_tid == -1 ? clock.machine == thread.pid : clock.host_tid == thread.tid) found = &clock;
+    }
+    return found;
+  }
+
+  bool is_plausible(const Stream& stream, Nanoseconds time) const {
+    Nanoseconds first = stream.time.to_nanoseconds(stream.reference);
+    Nanoseconds last = first;
+    if (!recording.switches.empty()) {
+      first = std::min(first, recording.switches.front().time);
+      last = std::max(last, recording.switches.back().time);
+    }
+    if (!recording.changes.empty()) last = std::max(last, recording.changes.back().time);
+    return time + clock_slack >= first && time <= last + clock_slack;
+  }
+
   recording::Recording recording;
-  image::FileFinder finder;
-  image::Catalog catalog;
-  image::AddressSpace space, below;
-  Context context{.user = &space, .kernel = &space};
-  const Context* contexts[1] = {&context};
+  SuppliedCode supplied;
+  std::map<std::int32_t, Machine> machines;
+  Machine* host = nullptr;
+  std::unordered_map<std::int32_t, VirtualCpu> vcpus;  // by host thread
+  image::Catalog dump_catalog;
+  std::map<std::int32_t, image::AddressSpace> dump_spaces;  // by CPU
+  mutable std::shared_mutex contexts_mutex;
+  mutable std::map<std::tuple<std::int32_t, std::int32_t, std::int32_t, std::int32_t, std::int32_t,
+                              const image::AddressSpace*, std::string_view>, Context> contexts;
+  mutable std::vector<StreamContexts> stream_contexts;
+  mutable std::once_flag switch_address_found;
+  mutable Address switch_address = no_address;
 };
 
 Scene::Scene(recording::Recording recording, const CodeOptions& code)
-    : state_(new State{std::move(recording)}) {
-  image::Catalog& catalog = state_->catalog;
-  for (const CodeFile& elf : code.elf) {
-    const auto file = std::make_shared<const image::ElfFile>(elf.path);
-    const Address lowest = file->segments().empty() ? 0 : file->segments().front().address;
-    catalog.place(catalog.given_file(state_->finder, file), elf.address.value_or(lowest) - lowest,
-                  state_->space);
-  }
-  for (const CodeFile& raw : code.raw) {
-    state_->space.map(0,
-                      catalog.memory_mapping(catalog.make<image::TableModule>(raw.path),
-                                             raw.address.value_or(0), catalog.keep_file(raw.path)));
-  }
-  for (const CodeBuffer& buffer : code.memory) {
-    state_->space.map(0, catalog.memory_mapping(catalog.make<image::TableModule>("[memory]"),
-                                                buffer.address, buffer.bytes));
-  }
-  if (code.reader) {
-    state_->below.map(0, {.end = ~Address{0},
-                          .module = &catalog.make<image::TableModule>("[memory]"),
-                          .code = &catalog.make<image::CallbackCode>(code.reader)});
-    state_->space.set_layers(nullptr, &state_->below);
-  }
-}
+    : state_(std::make_unique<State>(std::move(recording), code)) {}
 
 Scene::~Scene() = default;
 
 const recording::Recording& Scene::recording() const { return state_->recording; }
 
-Stint Scene::locate(std::size_t, Nanoseconds, const CpuState&) const { return {&state_->context}; }
-
-Ticks Scene::host_ticks(std::size_t, Nanoseconds, const CpuState&, Ticks guest) const {
-  return guest;
+Stint Scene::locate(std::size_t stream, Nanoseconds time, const CpuState& cpu) const {
+  return state_->locate(recording().streams[stream], time, cpu);
 }
 
-Address Scene::switch_address() const { return no_address; }
+// `time` can be far off when seeking, so the right clock is the one that puts the packet at a time
+// when its own guest ran.
+Ticks Scene::host_ticks(std::size_t index, Nanoseconds time, const CpuState& /*cpu*/, Ticks guest) const {
+  const Stream& stream = recording().streams[index];
+  if (stream.machine != 0 || !recording().kind.starts_with("perf.data")) return guest;
+  const auto time_of = [&](Ticks ticks) {
+    return stream.time.to_nanoseconds(pt::full_tsc(ticks & low_bits(56), stream.reference));
+  };
+  const auto fits = [&](const recording::GuestClock& clock) {
+    const Nanoseconds then = time_of(clock.host_ticks(guest));
+    return state_->is_plausible(stream, then) && state_->clock_on(stream, then) == &clock;
+  };
+  const recording::GuestClock* likely = state_->clock_on(stream, time);
+  if (likely != nullptr && fits(*likely)) return likely->host_ticks(guest);
+  for (const recording::GuestClock& clock : recording().guest_clocks) {
+    if (fits(clock)) return clock.host_ticks(guest);
+  }
+  if (likely != nullptr) return likely->host_ticks(guest);
+  // An unknown offset must not throw the clock far ahead: it then stands still in the guest.
+  return state_->is_plausible(stream, time_of(guest)) ? guest : stream.time.ticks_in(time - stream.time.zero);
+}
 
-std::span<const Context* const> Scene::contexts_of(std::size_t) const { return state_->contexts; }
+Address Scene::switch_address() const {
+  std::call_once(state_->switch_address_found, [this] {
+    const bool has_guests = !state_->vcpus.empty();
+    if (!recording().traces_kernel || !state_->host->has_switches() || has_guests) return;
+    state_->switch_address = state_->host->kernel().address_of("__switch_to").value_or(no_address);
+  });
+  return state_->switch_address;
+}
+
+std::span<const Context* const> Scene::contexts_of(std::size_t index) const {
+  const Stream& stream = recording().streams[index];
+  if (stream.protocol == recording::Protocol::coresight) return {};
+  State::StreamContexts& contexts = state_->stream_contexts[index];
+  std::call_once(contexts.listed, [&] { contexts.all = state_->list_contexts(stream); });
+  return contexts.all;
+}
+
+std::vector<const image::Module*> Scene::modules() const {
+  std::vector<const image::Module*> all;
+  const auto add = [&](std::span<const image::Module* const> some) {
+    all.insert(all.end(), some.begin(), some.end());
+  };
+  add(state_->supplied.modules());
+  add(state_->dump_catalog.modules());
+  for (const auto& [id, machine] : state_->machines) {
+    add(machine.user_modules());
+    if (id == 0 ? recording().traces_kernel : id != recording::unknown_guest) add(machine.kernel().modules());
+  }
+  return all;
+}
 
 }  // namespace hwtrace::flow

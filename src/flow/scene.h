@@ -14,6 +14,7 @@ struct CpuState {
   Address cr3 = no_address;
   Address vmcs = no_address;
   std::int32_t tid = -1;  // CoreSight's context id
+  std::int32_t cpu = -1;  // CoreSight, where one buffer serves several
 };
 
 struct Stint {
@@ -40,7 +41,11 @@ class Scene {
   Address switch_address() const;
 
   // Every context that locate() can give for a stream, so that it can be skipped unread.
+  // Empty for CoreSight, whose trace names its own threads.
   std::span<const Context* const> contexts_of(std::size_t stream) const;
+
+  // All that are mapped anywhere, whether they ran or not.
+  std::vector<const image::Module*> modules() const;
 
  private:
   struct State;

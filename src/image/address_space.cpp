@@ -131,7 +131,13 @@ class AddressSpace::Index {
 AddressSpace::AddressSpace() = default;
 
 AddressSpace::AddressSpace(const AddressSpace& parent, Nanoseconds time)
-    : parent_(&parent), fork_time_(time), above_(parent.above_), below_(parent.below_) {}
+    : parent_(&parent), fork_time_(time), above_(parent.above_), below_(parent.below_) {
+  // A long line of forks must not make a long search.
+  if (parent.steps_.empty()) {
+    parent_ = parent.parent_;
+    fork_time_ = parent.fork_time_;
+  }
+}
 
 AddressSpace::~AddressSpace() = default;
 

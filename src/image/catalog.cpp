@@ -54,6 +54,10 @@ Bytes Catalog::keep_file(const std::string& path) {
   return file->bytes();
 }
 
+Bytes Catalog::keep_data(const FileFinder& finder, const std::string& path) {
+  return finder.read_data(path, owned_.emplace_back());
+}
+
 void Catalog::place(const ElfModule& module, Address bias, AddressSpace& space) {
   const ElfFile& file = *module.file();
   for (const Segment& segment : file.segments()) {

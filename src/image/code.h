@@ -34,6 +34,17 @@ class MemoryCode final : public Code {
   Bytes bytes_;
 };
 
+class MissingCode final : public Code {
+ public:
+  explicit MissingCode(std::string why) : why_(std::move(why)) {}
+
+  Bytes bytes_at(std::uint64_t /*offset*/) const override { return {}; }
+  std::string why_missing() const override { return why_; }
+
+ private:
+  std::string why_;
+};
+
 // Asks the library's caller, page by page. Offsets are run-time addresses.
 class CallbackCode final : public Code {
  public:

@@ -22,11 +22,11 @@ Bytes slice_of(Bytes file, std::uint64_t offset, std::uint64_t size) {
 
 bool is_elf(Bytes bytes) { return as_text(bytes).starts_with(ELFMAG); }
 
-ElfFile::ElfFile(const std::string& path) : name_(path), elf_(nullptr, elf_end) {
+ElfFile::ElfFile(const std::string& path, Accept accept) : name_(path), elf_(nullptr, elf_end) {
   start_libelf();
   const UniqueFd fd = open_regular_file(path);
   elf_.reset(elf_begin(fd.get(), ELF_C_READ_MMAP, nullptr));
-  read_headers();
+  read_headers(accept);
   elf_cntl(elf_.get(), ELF_C_FDDONE);
 }
 
@@ -34,12 +34,12 @@ ElfFile::ElfFile(Bytes bytes, const std::string& name)
     : name_(name), copy_(bytes.begin(), bytes.end()), elf_(nullptr, elf_end) {
   start_libelf();
   elf_.reset(elf_memory(copy_.data(), copy_.size()));
-  read_headers();
+  read_headers(Accept::elf);
 }
 
-void ElfFile::read_headers() {
-  GElf_Ehdr header;
-  if (gelf_getehdr(handle(), &header) == nullptr) {
+void ElfFile::read_headers(Accept accept) {
+  GElf_Ehdr header{};
+  if (gelf_getehdr(handle(), &header) == nullptr && accept == Accept::elf) {
     fail("{} is not an ELF file; give bare instruction bytes with --raw FILE:ADDR", name_);
   }
   std::size_t size = 0;

@@ -39,8 +39,11 @@ struct Note {
 // An ELF file's headers. As Code, its offsets are those in the file.
 class ElfFile final : public Code {
  public:
-  // Both throw for anything but ELF. `name` is for messages.
-  explicit ElfFile(const std::string& path);
+  // Some runtimes map code from files of other formats. Those have bytes, and nothing else.
+  enum class Accept : std::uint8_t { elf, any_format };
+
+  explicit ElfFile(const std::string& path, Accept accept = Accept::elf);
+  // `name` is for messages.
   ElfFile(Bytes bytes, const std::string& name);
 
   Bytes bytes_at(std::uint64_t offset) const override {
@@ -65,7 +68,7 @@ class ElfFile final : public Code {
   Bytes loaded_at(Address address) const;
 
  private:
-  void read_headers();
+  void read_headers(Accept accept);
   void read_segments();
   void read_sections();
   void read_notes(std::uint64_t offset, std::uint64_t size, std::uint64_t alignment);
@@ -85,5 +88,17 @@ class ElfFile final : public Code {
 };
 
 bool is_elf(Bytes bytes);
+
+// A core's memory. Offsets are addresses.
+class CoreMemory final : public Code {
+ public:
+  explicit CoreMemory(std::shared_ptr<const ElfFile> core) : core_(std::move(core)) {}
+
+  Bytes bytes_at(std::uint64_t address) const override { return core_->loaded_at(address); }
+  std::string why_missing() const override { return core_->name() + " has no copy of it"; }
+
+ private:
+  std::shared_ptr<const ElfFile> core_;
+};
 
 }  // namespace hwtrace::image

@@ -3,14 +3,17 @@
 #include <dlfcn.h>
 #include <elfutils/debuginfod.h>
 #include <elfutils/libdwelf.h>
+#include <sys/auxv.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <deque>
 #include <filesystem>
 
+#include "base/bytes.h"
 #include "base/fail.h"
+#include "base/mapped_file.h"
+#include "base/paths.h"
 #include "base/unique_fd.h"
 #include "image/module.h"
 
@@ -20,7 +23,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t recorded_build_id_size = 20;
-constexpr int max_symbolic_links = 40;
 
 std::shared_ptr<const ElfFile> try_elf(const std::optional<std::string>& path) {
   try {
@@ -33,6 +35,26 @@ std::shared_ptr<const ElfFile> try_elf(const std::optional<std::string>& path) {
 std::shared_ptr<const ElfFile> try_build(const std::optional<std::string>& path, Bytes build_id) {
   auto file = try_elf(path);
   return file != nullptr && same_build(build_id, file->build_id()) ? file : nullptr;
+}
+
+std::string without_deleted_mark(const std::string& path) {
+  constexpr std::string_view mark = " (deleted)";
+  return path.substr(0, path.size() - (path.ends_with(mark) ? mark.size() : 0));
+}
+
+bool has_name_of(const ElfFile& file, const std::string& path) {
+  return fs::path(file.name()).filename() == fs::path(without_deleted_mark(path)).filename();
+}
+
+std::shared_ptr<const ElfFile> own_vdso() {
+#ifdef __linux__
+  if (const auto* start = reinterpret_cast<const std::uint8_t*>(::getauxval(AT_SYSINFO_EHDR))) {
+    const auto header = load<Elf64_Ehdr>(start);
+    return std::make_shared<const ElfFile>(
+        Bytes(start, header.e_shoff + header.e_shnum * header.e_shentsize), std::string(vdso_name));
+  }
+#endif
+  return nullptr;
 }
 
 std::string build_id_path(Bytes build_id) { return ".build-id/" + hex_of(build_id).insert(2, "/"); }
@@ -58,33 +80,6 @@ std::optional<std::string> ask_debuginfod(const char* request, Bytes build_id) {
 }
 
 }  // namespace
-
-std::optional<std::string> resolve_under(const std::string& root, const std::string& path) {
-  const fs::path whole(path);
-  std::deque<fs::path> pending(whole.begin(), whole.end());
-  fs::path done;
-  std::error_code error;
-  for (int links = 0; !pending.empty();) {
-    const fs::path name = std::move(pending.front());
-    pending.pop_front();
-    if (name.has_root_directory()) {
-      done.clear();
-    } else if (name == "..") {
-      done = done.parent_path();
-    } else if (name != "." && !name.empty()) {
-      const fs::file_status status = fs::symlink_status(root / done / name, error);
-      if (error) return std::nullopt;
-      if (!fs::is_symlink(status)) {
-        done /= name;
-        continue;
-      }
-      const fs::path target = fs::read_symlink(root / done / name, error);
-      if (error || ++links > max_symbolic_links) return std::nullopt;
-      pending.insert(pending.begin(), target.begin(), target.end());
-    }
-  }
-  return root / done;
-}
 
 bool same_build(Bytes recorded, Bytes actual) {
   const auto significant = [](Bytes id) {
@@ -114,6 +109,9 @@ std::shared_ptr<const ElfFile> FileFinder::find_by_build_id(const std::string& p
   for (const char* name : {"elf", "vdso"}) {
     if (auto file = try_build(cached_path(build_id, name), build_id)) return file;
   }
+  if (auto own = path == vdso_name ? own_vdso() : nullptr) {
+    if (same_build(build_id, own->build_id())) return own;
+  }
   if (pid > 0 && places_.root.empty() && places_.is_this_machine) {
     // A process in a container may still be there, with its own view of the files.
     const std::string root = fmt::format("/proc/{}/root", pid);
@@ -122,36 +120,65 @@ std::shared_ptr<const ElfFile> FileFinder::find_by_build_id(const std::string& p
   return try_build(ask_debuginfod("debuginfod_find_executable", build_id), build_id);
 }
 
-std::shared_ptr<const ElfFile> FileFinder::find_code(const std::string& path, Bytes build_id,
-                                                     std::int32_t pid) const {
-  std::shared_ptr<const ElfFile> other_build;
+std::shared_ptr<const ElfFile> FileFinder::find_at_hand(const std::string& path,
+                                                        Bytes build_id) const {
   for (const auto& file : places_.supplied) {
-    const bool same_name = fs::path(file->name()).filename() == fs::path(path).filename();
-    if (build_id.empty() ? same_name : same_build(build_id, file->build_id())) return file;
-    if (same_name) other_build = file;
+    if (build_id.empty() ? has_name_of(*file, path) : same_build(build_id, file->build_id())) return file;
   }
-  const bool may_use_path = places_.is_this_machine || !places_.root.empty() || !build_id.empty();
-  const auto local = may_use_path && path.starts_with('/') ? local_path(path) : std::nullopt;
-  std::string problem = fmt::format("{} was not found", path);
+  for (auto [entry, end] = places_.stored.equal_range(path); entry != end; ++entry) {
+    auto file = std::make_shared<const ElfFile>(entry->second, path);
+    if (build_id.empty() || same_build(build_id, file->build_id())) return file;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<const ElfFile> FileFinder::find_code(const std::string& recorded, Bytes build_id,
+                                                     std::int32_t pid) const {
+  if (auto file = find_at_hand(recorded, build_id)) return file;
+  const std::string path = without_deleted_mark(recorded);
+  const bool is_identified =
+      !build_id.empty() || (path == recorded && (places_.is_this_machine || !places_.root.empty()));
+  const auto local = is_identified && path.starts_with('/') ? local_path(path) : std::nullopt;
+  std::string problem = path + (path == recorded ? " was not found" : " was deleted while it ran");
+  std::shared_ptr<const ElfFile> other_build;
   try {
-    auto file = local ? std::make_shared<const ElfFile>(*local) : nullptr;
-    if (file != nullptr && (build_id.empty() || same_build(build_id, file->build_id())))
-      return file;
-    if (other_build == nullptr) other_build = file;
+    if (local) other_build = std::make_shared<const ElfFile>(*local, ElfFile::Accept::any_format);
   } catch (const Error& error) {
     problem = error.what();
-    problem.resize(std::min(problem.size(), problem.rfind(';')));
+  }
+  if (other_build != nullptr && (build_id.empty() || same_build(build_id, other_build->build_id()))) {
+    return other_build;
   }
   if (!build_id.empty()) {
     if (auto file = find_by_build_id(path, build_id, pid)) return file;
   }
+  for (const auto& file : places_.supplied) {
+    if (has_name_of(*file, path)) other_build = file;
+  }
   if (other_build != nullptr) {
     const Bytes found = other_build->build_id();
-    problem =
-        fmt::format("{} has {}, but {} was recorded", other_build->name(),
-                    found.empty() ? "no build id" : "build id " + hex_of(found), hex_of(build_id));
+    problem = fmt::format("{} has {}, but {} was recorded", other_build->name(),
+                          found.empty() ? "no build id" : "build id " + hex_of(found),
+                          hex_of(build_id));
+  }
+  if (path == vdso_name) {
+    fail("the recording has no copy of the vdso; supply the traced machine's with --elf FILE:BASE");
   }
   fail("{}; supply the file that ran with --elf FILE or {} DIR", problem, places_.root_option);
+}
+
+Bytes FileFinder::read_data(const std::string& path, std::shared_ptr<const void>& owner) const {
+  if (const auto [first, end] = places_.stored.equal_range(path); first != end) {
+    return std::prev(end)->second;
+  }
+  const auto local = places_.is_this_machine || !places_.root.empty() ? local_path(path) : std::nullopt;
+  try {
+    const auto file = local ? MappedFile::open(*local) : nullptr;
+    owner = file;
+    return file != nullptr ? file->bytes() : Bytes{};
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 std::shared_ptr<const ElfFile> FileFinder::find_debug_file(const ElfFile& file,

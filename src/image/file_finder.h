@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,9 +10,7 @@
 
 namespace hwtrace::image {
 
-// Where `path` leads if `root` is taken as "/": neither ".." nor a symbolic link leaves `root`.
-// Nothing if there is no such file.
-std::optional<std::string> resolve_under(const std::string& root, const std::string& path);
+inline constexpr std::string_view vdso_name = "[vdso]";
 
 // Whether two build ids are the same. Recordings cut them, or pad them with zeros, to 20 bytes.
 bool same_build(Bytes recorded, Bytes actual);
@@ -24,6 +23,7 @@ class FileFinder {
     std::string root_option = "--sysroot";  // the option that sets it
     bool is_this_machine = true;            // false: without a root, only a build id identifies
     std::vector<std::shared_ptr<const ElfFile>> supplied;
+    std::multimap<std::string_view, Bytes> stored;  // in the recording, by path
   };
 
   FileFinder() = default;
@@ -33,17 +33,22 @@ class FileFinder {
   // Throws an Error that says why it is missing and what supplies it.
   std::shared_ptr<const ElfFile> find_code(const std::string& path, Bytes build_id,
                                            std::int32_t pid = -1) const;
+  // Only in the places where a build id leads; null if it is not there.
+  std::shared_ptr<const ElfFile> find_by_build_id(const std::string& path, Bytes build_id,
+                                                  std::int32_t pid = -1) const;
   // The separate file with the symbols and DWARF of `file`, recorded as `path`; or null.
   std::shared_ptr<const ElfFile> find_debug_file(const ElfFile& file,
                                                  const std::string& path) const;
   // Where a recorded path is on this machine, if it exists.
   std::optional<std::string> local_path(const std::string& path) const;
+  // The content of a recorded path that is no program, such as a JIT's; empty if there is none.
+  // `owner` is set to what keeps the bytes.
+  Bytes read_data(const std::string& path, std::shared_ptr<const void>& owner) const;
   // A file in perf's build-id cache, such as "kallsyms"; it may not exist.
   static std::string cached_path(Bytes build_id, std::string_view name);
 
  private:
-  std::shared_ptr<const ElfFile> find_by_build_id(const std::string& path, Bytes build_id,
-                                                  std::int32_t pid) const;
+  std::shared_ptr<const ElfFile> find_at_hand(const std::string& path, Bytes build_id) const;
 
   Places places_;
 };

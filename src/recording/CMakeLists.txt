@@ -1,1 +1,3 @@
 hwtrace_layer(recording hwtrace_pt)
+pkg_check_modules(reader_libraries REQUIRED IMPORTED_TARGET GLOBAL libzstd inih)
+target_link_libraries(hwtrace_recording PRIVATE PkgConfig::reader_libraries)
