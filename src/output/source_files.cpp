@@ -6,8 +6,8 @@
 
 #include "analysis/code.h"
 #include "base/bytes.h"
+#include "base/paths.h"
 #include "hwtrace/output.h"
-#include "image/file_finder.h"
 
 namespace hwtrace::output {
 namespace {
@@ -30,7 +30,7 @@ std::string line_text(const image::SourceLine& line, bool whole_path) {
 }
 
 SourceFiles::File SourceFiles::read(const std::string& path) const {
-  const auto local = image::resolve_under(root_.empty() ? "/" : root_, path);
+  const auto local = resolve_under(root_.empty() ? "/" : root_, path);
   if (!local || !is_source_name(*local)) return {};
   File file;
   try {
