@@ -68,7 +68,8 @@ void compare(Bytes trace, const CodeFileForLibipt& code) {
   visitor.visit(trace, counter);
   // At an overflow libipt may run on to the next branch; otherwise the two are equal.
   const std::uint64_t peer_count = peer.decode(trace);
-  if (std::max(peer_count, counter.count) - std::min(peer_count, counter.count) > 100) {
+  if (counter.count == 0 ||
+      std::max(peer_count, counter.count) - std::min(peer_count, counter.count) > 100) {
     fail("libipt decodes {} instructions, and hwtrace {}", peer_count, counter.count);
   }
 

@@ -67,6 +67,8 @@ struct Decoder::State {
     if (stream.timed && stream.cpu != -1 && scene.switch_address() != no_address) {
       lane.adapter = std::make_unique<SwitchAligningSink>(sink, scene, part.stream);
     }
+    // Only a timed stream can be searched for the ends of a time window.
+    with_time = with_time || (!stream.timed && (piece.from != 0 || piece.to != end_of_time));
     lane.decoder = std::make_unique<PtDecoder>(
         PtDecoder::Task{scene, stream, part, selection, piece.from, resume, with_time}, pt,
         lane.adapter ? *lane.adapter : sink);

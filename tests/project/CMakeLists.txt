@@ -1,0 +1,2 @@
+hwtrace_test(project)
+add_dependencies(project_test hwtrace)

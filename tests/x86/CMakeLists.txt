@@ -1,0 +1,1 @@
+hwtrace_test(x86 hwtrace_x86)
