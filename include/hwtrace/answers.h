@@ -35,6 +35,29 @@ struct CallsOptions : StackOptions {
 HWTRACE_API Findings write_calls(const Trace& trace, const Query& query,
                                  const CallsOptions& options, Output& out);
 
+// The views last until `visit` returns.
+struct CallRecord {
+  std::int32_t machine = 0;
+  std::int32_t vcpu = -1;
+  std::int32_t pid = -1;
+  std::int32_t tid = -1;
+  std::uint32_t stack = 0;  // one number for each thread and coroutine
+  std::uint32_t depth = 0;
+  std::string_view symbol;
+  std::string_view module;
+  Nanoseconds start = 0;
+  Nanoseconds duration = 0;
+  std::uint64_t instructions = 0;  // with those of its callees
+  bool is_tail_call = false;
+  bool is_uncertain = false;  // its outer frames were lost in a gap, or guessed
+  bool is_whole = false;      // the trace holds both its entry and its end
+};
+
+// Visits calls in order of entry, from one thread at a time. Throw to stop.
+HWTRACE_API Findings for_each_call(const Trace& trace, const Query& query,
+                                   const CallsOptions& options,
+                                   const std::function<void(const CallRecord&)>& visit);
+
 enum class TallyFormat : std::uint8_t {
   summary,
   edges,

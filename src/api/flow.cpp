@@ -20,15 +20,16 @@ Findings write_flow(const Trace& trace, const Query& query, const FlowOptions& o
   const bool with_time =
       options.rows.fields.empty() || std::ranges::count(options.rows.fields, "time") != 0;
   Turns turns;
+  bool follows_flow = false;
   std::deque<output::FlowWriter> writers;
   while (writers.size() < decoding.workers()) {
     writers.emplace_back(style, output::OrderedText(out, turns, decoding.workers()),
-                         decoding.workers());
+                         decoding.workers(), follows_flow);
   }
   decoding.run({&turns}, [&](const flow::Piece& piece, std::size_t index, unsigned worker) {
-    writers[worker].text().begin_job(index);
+    writers[worker].begin_piece(index);
     decoding.decoder(worker).decode(piece, writers[worker], with_time);
-    writers[worker].text().end_job();
+    writers[worker].end_piece();
   });
 
   Findings findings{.decoded = false};

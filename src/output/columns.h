@@ -16,7 +16,12 @@ class Cell {
   Cell(TextBuffer& to, bool json) : to_(to), json_(json) {}
 
   void text(std::string_view value) const;  // escapes it
-  void hex(std::uint64_t value) const;      // a string in JSON
+  void escaped_text(std::string_view value) const {
+    if (json_) to_.add('"');
+    to_.add(value);
+    if (json_) to_.add('"');
+  }
+  void hex(std::uint64_t value) const;  // a string in JSON
   void address(Address value) const { value == no_address ? none() : hex(value); }
   void number(std::uint64_t value) const { to_.add_decimal(value); }
   void signed_number(std::int64_t value) const { to_.add_signed(value); }

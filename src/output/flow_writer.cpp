@@ -9,11 +9,31 @@ constexpr std::size_t kept_text_of_all_workers = 96 << 20;
 
 }  // namespace
 
-FlowWriter::FlowWriter(const FlowStyle& style, OrderedText text, unsigned workers)
+FlowWriter::FlowWriter(const FlowStyle& style, OrderedText text, unsigned workers,
+                       bool& follows_flow)
     : rows_(make_flow_rows(style)),
       text_(std::move(text)),
       most_kept_(kept_text_of_all_workers / std::max(2U, workers)),
-      fills_(rows_->fill_count()) {}
+      fills_(rows_->fill_count()),
+      events_(style.options.events),
+      text_follows_flow_(follows_flow) {}
+
+void FlowWriter::begin_piece(std::size_t index) {
+  text_.begin_job(index);
+  follows_flow_.reset();
+}
+
+void FlowWriter::end_piece() {
+  text_.wait_for_turn();
+  text_follows_flow_ = follows_flow();
+  text_.end_job();
+}
+
+bool FlowWriter::follows_flow() {
+  if (follows_flow_) return *follows_flow_;
+  text_.wait_for_turn();
+  return text_follows_flow_;
+}
 
 void FlowWriter::set_moment(const Moment& moment) {
   if (moment.context == moment_.context && moment.time == moment_.time) return;
@@ -71,7 +91,7 @@ void FlowWriter::on_context(const flow::Context& context, Nanoseconds time) {
 
 void FlowWriter::on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) {
   set_moment({moment_.context, time});
-  decoded_ |= !hops.empty();
+  if (!hops.empty()) follows_flow_ = decoded_ = true;
   for (const flow::Hop* hop : hops) {
     const bool known = hop->id < entries_.size() && entries_[hop->id].tail_offset != unknown;
     print(known ? entries_[hop->id] : learn(*hop));
@@ -79,7 +99,12 @@ void FlowWriter::on_hops(std::span<const flow::Hop* const> hops, Nanoseconds tim
 }
 
 void FlowWriter::on_event(const Event& event) {
-  if (event.kind == EventKind::gap) gaps_.add(event, *moment_.context);
+  if (event.kind == EventKind::gap) {
+    gaps_.add(event, *moment_.context);
+    // Unless events were asked for, gaps with nothing between them show as one.
+    if (!events_ && !follows_flow()) return;
+    follows_flow_ = false;
+  }
   rows_->describe(event, moment_, template_);
   if (template_.text.size() == 0) return;
   set_moment({moment_.context, event.time});

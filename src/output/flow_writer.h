@@ -9,13 +9,16 @@ namespace hwtrace::output {
 // Prints a flow by copying text that it made the first time that it met each hop.
 class FlowWriter final : public flow::Sink {
  public:
-  FlowWriter(const FlowStyle& style, OrderedText text, unsigned workers);
+  // All writers of one text share `follows_flow`: whether the text so far ends in an instruction.
+  FlowWriter(const FlowStyle& style, OrderedText text, unsigned workers, bool& follows_flow);
+
+  void begin_piece(std::size_t index);
+  void end_piece();
 
   void on_context(const flow::Context& context, Nanoseconds time) override;
   void on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) override;
   void on_event(const Event& event) override;
 
-  OrderedText& text() { return text_; }
   void add_findings(Findings& findings) const;
 
  private:
@@ -34,6 +37,7 @@ class FlowWriter final : public flow::Sink {
   };
   static constexpr std::uint32_t unknown = ~0U;
 
+  bool follows_flow();
   void set_moment(const Moment& moment);
   Entry keep_template();
   Entry learn(const flow::Hop& hop);
@@ -50,6 +54,9 @@ class FlowWriter final : public flow::Sink {
   std::vector<Entry> entries_;  // by Hop::id
   analysis::GapLedger gaps_;
   bool decoded_ = false;
+  bool events_;
+  bool& text_follows_flow_;
+  std::optional<bool> follows_flow_;  // nothing: as where this piece began
 };
 
 }  // namespace hwtrace::output

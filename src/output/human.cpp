@@ -50,10 +50,17 @@ std::string duration_text(Nanoseconds duration) {
   return {text, put_duration(text, duration)};
 }
 
+char* put_count(char* to, std::uint64_t count) {
+  if (count < 1000) return put_decimal(to, count);
+  char* comma = put_count(to, count / 1000);
+  char* end = put_decimal(comma, 1000 + count % 1000);
+  *comma = ',';
+  return end;
+}
+
 std::string count_text(std::uint64_t count) {
-  std::string text = std::to_string(count);
-  for (std::size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, 1, ',');
-  return text;
+  char text[3 * max_number_size];
+  return {text, put_count(text, count)};
 }
 
 std::string counted(std::uint64_t count, std::string_view noun) {

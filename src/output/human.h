@@ -16,6 +16,7 @@ char* put_duration(char* to, Nanoseconds duration);
 char* put_seconds(char* to, Nanoseconds time);
 std::string seconds_text(Nanoseconds time);
 std::string duration_text(Nanoseconds duration);
+char* put_count(char* to, std::uint64_t count);
 std::string count_text(std::uint64_t count);                      // "1,234,567"
 std::string counted(std::uint64_t count, std::string_view noun);  // "1 call", "2 calls"
 std::string percent_text(std::uint64_t part, std::uint64_t whole);

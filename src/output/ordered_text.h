@@ -16,6 +16,8 @@ class OrderedText : public TextBuffer {
 
   void begin_job(std::size_t index) { index_ = index; }
 
+  void wait_for_turn() { turns_.wait(index_); }
+
   // Call it often: it keeps the buffer small.
   void drain() {
     if (size() >= chunk_size && (size() >= limit_ || turns_.has_come(index_))) flush();
@@ -30,7 +32,7 @@ class OrderedText : public TextBuffer {
   static constexpr std::size_t memory = 64 << 20;
 
   void flush() {
-    turns_.wait(index_);
+    wait_for_turn();
     out_.write(view());
     clear();
   }

@@ -40,7 +40,8 @@ class TextBuffer {
 
   std::size_t size() const { return static_cast<std::size_t>(end_ - bytes_.get()); }
   std::string_view view() const { return {bytes_.get(), size()}; }
-  void clear() { end_ = bytes_.get(); }
+  void truncate(std::size_t size) { end_ = bytes_.get() + size; }
+  void clear() { truncate(0); }
 
   // Makes room for `size` more bytes and returns where they go. Then call end_at().
   char* room(std::size_t size) {

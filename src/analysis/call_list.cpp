@@ -1,0 +1,127 @@
+#include "analysis/call_list.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace hwtrace::analysis {
+namespace {
+
+constexpr std::uint32_t not_listed = ~0U;
+
+CallEnd end_of(const Stack& stack, const Call& call, Ending ending) {
+  return {stack.progress.elapsed - call.start.elapsed,
+          stack.progress.instructions - call.start.instructions, ending};
+}
+
+void set_end(CallRow& row, const CallEnd& end) {
+  row.duration = end.duration;
+  row.instructions = end.instructions;
+  row.ending = end.ending;
+}
+
+}  // namespace
+
+CallLister::CallLister(const CallsOptions& options, std::size_t chunk_calls, bool with_stacks)
+    : options_(options),
+      chunk_calls_(chunk_calls),
+      with_stacks_(with_stacks),
+      queries_(options.functions.begin(), options.functions.end()) {}
+
+void CallLister::start_listing(const FunctionTable& functions) {
+  for (const FunctionQuery& query : queries_) query.require_match(functions);
+  std::ranges::sort(long_calls_, {}, &LongCall::serial);
+  listing_ = true;
+  next_serial_ = chunk_serial_ = 0;
+}
+
+bool CallLister::end_chunk(bool even_if_short) {
+  if (!even_if_short && next_serial_ - chunk_serial_ < chunk_calls_) return false;
+  chunk_serial_ = next_serial_;
+  listed_stack_.reset();
+  return true;
+}
+
+bool CallLister::is_chosen(const Function& function) {
+  bool chosen = false;
+  for (FunctionQuery& query : queries_) chosen |= query.matches(function);
+  return chosen;
+}
+
+bool CallLister::is_in_chosen_module(const Function& function) {
+  std::uint8_t& verdict = entry_for(module_verdicts_, function.id);
+  if (verdict == 0)
+    verdict = function.module == nullptr || selects_module(options_.modules, function.module_path())
+                  ? 1
+                  : 2;
+  return verdict == 1;
+}
+
+const CallEnd* CallLister::known_end(std::uint64_t serial) {
+  if (serial >= first_root_serial)
+    return &std::ranges::lower_bound(long_calls_, serial, {}, &LongCall::serial)->end;
+  if (next_long_call_ == long_calls_.size() || long_calls_[next_long_call_].serial != serial)
+    return nullptr;
+  return &long_calls_[next_long_call_++].end;
+}
+
+void CallLister::on_enter(const Stack& stack, Call& call) {
+  if (call.serial < first_root_serial) next_serial_ = call.serial + 1;
+  if (listing_) {
+    list(stack, call);
+  } else if (!queries_.empty()) {
+    is_chosen(*call.function);
+  }
+}
+
+void CallLister::list(const Stack& stack, Call& call) {
+  const CallEnd* end = known_end(call.serial);
+  const auto depth = static_cast<std::uint32_t>(stack.calls.size() - 1);
+  std::uint32_t indent = depth;
+  bool is_inside = true;
+  if (!queries_.empty()) {
+    std::uint32_t& chosen = entry_for(chosen_depths_, stack.id);
+    if (chosen == 0 || chosen > depth) chosen = is_chosen(*call.function) ? depth + 1 : 0;
+    is_inside = chosen != 0;
+    indent = depth + 1 - chosen;
+  }
+  call.mark = not_listed;
+  if (!is_inside || indent > options_.depth.value_or(indent)) {
+    if (!is_inside) listed_stack_.reset();
+    return;
+  }
+
+  if (with_stacks_ && std::exchange(listed_stack_, stack.id) != stack.id) {
+    for (std::uint32_t level = 0; level < depth; ++level) {
+      rows_.push_back({.function = stack.calls[level].function,
+                       .depth = level,
+                       .kind = CallRow::Kind::ancestor});
+    }
+  }
+  const bool is_shown = options_.modules.empty() || is_in_chosen_module(*call.function);
+  const bool changes_module =
+      indent == 0 || stack.calls[depth - 1].function->module != call.function->module;
+  if (end == nullptr) call.mark = static_cast<std::uint32_t>(rows_.size());
+  rows_.push_back({call.function, call.caller, stack.thread->context, call.start.now, 0, 0, depth,
+                   indent, stack.id, is_shown ? CallRow::Kind::shown : CallRow::Kind::ancestor,
+                   Ending::unseen, call.flags, changes_module});
+  if (end != nullptr) set_end(rows_.back(), *end);
+}
+
+void CallLister::on_leave(const Stack& stack, const Call& call, Ending ending) {
+  if (listing_) {
+    if (call.mark != not_listed) set_end(rows_[call.mark], end_of(stack, call, ending));
+  } else if (call.serial < chunk_serial_ || call.serial >= first_root_serial) {
+    long_calls_.push_back({call.serial, end_of(stack, call, ending)});
+  }
+}
+
+void CallLister::on_gap(const Stack& stack, const Event& gap) {
+  if (!listing_ || stack.calls.empty()) return;
+  rows_.push_back({.context = stack.thread->context,
+                   .start = gap.time,
+                   .depth = static_cast<std::uint32_t>(gap.reason),
+                   .stack = stack.id,
+                   .kind = CallRow::Kind::gap});
+}
+
+}  // namespace hwtrace::analysis

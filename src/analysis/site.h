@@ -1,0 +1,58 @@
+#pragma once
+
+#include "analysis/functions.h"
+#include "flow/sink.h"
+
+namespace hwtrace::analysis {
+
+// What the end of a block means for the stack, which is not always what its instruction says.
+enum class Exit : std::uint8_t {
+  call,
+  ret,
+  jump,  // also a conditional one, and running on
+  indirect_jump,
+  system_call,
+  system_return,
+  vm_entry,
+};
+
+// Where a block takes a new stack pointer from.
+enum class StackLoad : std::uint8_t {
+  none,
+  from_register,  // as longjmp and unwinders do, but also alloca
+  from_memory,    // a saved context
+};
+
+enum class SystemCall : std::uint8_t { other, fork, exec, sigreturn, exit };
+
+// What stacks need to know about a block.
+struct Site {
+  Address start = 0;
+  Address end = 0;
+  const Function* function = nullptr;
+  Exit exit = Exit::jump;
+  StackLoad stack_load = StackLoad::none;
+  SystemCall system_call = SystemCall::other;
+  bool at_entry = false;        // of a function, not of a part that was split off one
+  bool is_stub = false;         // part of a PLT entry or a retpoline, which are no frames
+  bool saves_context = false;   // the entry of setjmp or the like
+  bool is_conditional = false;  //
+  Address last = 0;
+  const image::Mapping* mapping = nullptr;
+  std::string_view import;  // the name under which its branch reaches another module
+  // For the thread that tracks stacks: the names that it gave to nameless code, on a call to
+  // this site and on one from it.
+  mutable const Function* entered = nullptr;
+  mutable const Function* imported = nullptr;
+
+  std::optional<image::SourceLine> exit_line() const {
+    return mapping->module->line_at(mapping->module_address(last));
+  }
+};
+
+Site site_of(const flow::Block& block, FunctionTable& functions);
+
+// Whether `hop`, which leaves `site`, can change the stack.
+bool is_notable(const Site& site, const flow::Hop& hop);
+
+}  // namespace hwtrace::analysis

@@ -1,0 +1,154 @@
+#include "analysis/stack.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "analysis/code.h"
+
+namespace hwtrace::analysis {
+
+void Stack::pass_time(Nanoseconds time) {
+  // Time 0 is not a time: it comes before a stream's first stamp.
+  Nanoseconds passed = progress.now == 0 ? 0 : time - progress.now;
+  if (thread->owed != 0) [[unlikely]] {
+    const Nanoseconds wait = std::min(std::exchange(thread->owed, 0), passed);
+    world_.listener.on_absence(*this, Absence::recorder, progress.now, progress.now + wait);
+    thread->waited += wait;
+    passed -= wait;
+  }
+  progress.now = time;
+  progress.elapsed += passed;
+  progress.active += passed;
+}
+
+void Stack::begin_stretch() {
+  stretch_ = world_.stretches++;
+  stretch_start_ = progress;
+  if (mark_ != nullptr) enter(*mark_, nullptr, entry_unseen);
+  const auto roots = world_.foreseen.find(*stretch_);
+  if (roots == world_.foreseen.end()) return;
+  foreseen_ = roots->second.size();
+  for (std::size_t i = foreseen_; i-- > 0;) enter_root(*roots->second[i], i);
+}
+
+void Stack::enter_root(const Function& function, std::size_t number) {
+  calls.push_back({&function, nullptr, stretch_start_,
+                   first_root_serial + *stretch_ * max_depth + number, 0,
+                   static_cast<std::uint8_t>(entry_unseen | common_flags)});
+  world_.listener.on_enter(*this, calls.back());
+}
+
+void Stack::push_root(const Function& function, const Site& to, bool returned_into) {
+  if (stretch_ && returned_into && world_.grown[*stretch_].size() == max_depth) {
+    clear(&world_.functions.label("[stack lost]"));
+  }
+  if (!stretch_ || !returned_into) {
+    if (!stretch_) begin_stretch();
+    return push(function, to, nullptr, no_address, to.at_entry ? 0 : entry_unseen);
+  }
+  std::vector<const Function*>& roots = world_.grown[*stretch_];
+  if (foreseen_ == 0) {
+    enter_root(function, roots.size());
+  } else {
+    --foreseen_;
+  }
+  roots.push_back(&function);
+  frames.push_back({no_address, to.function, static_cast<std::uint32_t>(calls.size() - 1)});
+}
+
+void Stack::push_interruption(const Function& function, const Site& to, const Pause& interrupted) {
+  pauses_.push_back(interrupted);
+  push(function, to, interrupted.call, interrupted.resume, interrupting);
+  frames.back().interrupts = true;
+}
+
+void Stack::end_interruption() {
+  pause = pauses_.back();
+  pause->handler = no_address;
+  pause->enters_kernel = false;
+  pause->is_untraced = false;
+  pauses_.pop_back();
+}
+
+void Stack::replace_top(const Function& function, const Site& to, const Site* caller,
+                        std::uint8_t flags) {
+  leave_to(frames.back().call + 1, Ending::returned);
+  leave_to(frames.back().call, Ending::replaced);
+  frames.back().body = to.function;
+  enter(function, caller, flags);
+}
+
+void Stack::unwind_to(std::size_t count) {
+  while (frames.size() > count) pop(Ending::unwound);
+  pause.reset();
+}
+
+void Stack::set_inlined(const InlineChain& chain) {
+  if (frames.empty()) return;
+  std::size_t index = frames.back().call + 1;
+  for (const InlinedCall& link : chain) {
+    std::uint32_t& line = entry_for(inlined_lines_, index);
+    if (index == calls.size() || calls[index].function != link.function || line != link.from.line) {
+      leave_to(index, Ending::returned);
+      line = link.from.line;
+      enter(*link.function, nullptr, inlined_call);
+    }
+    ++index;
+  }
+  leave_to(index, Ending::returned);
+}
+
+void Stack::inherit(const Stack& parent) {
+  clear(parent.mark_);
+  begin_stretch();
+  frames = parent.frames;
+  pauses_ = parent.pauses_;
+  for (Frame& frame : frames) {
+    const Call& call = parent.calls[frame.call];
+    frame.call = static_cast<std::uint32_t>(calls.size());
+    enter(*call.function, call.caller, entry_unseen);
+  }
+  for (SavedContext saved : parent.saved_contexts_) {
+    if (!parent.is_live(saved)) continue;
+    saved.serial = calls[frames[saved.depth - 1].call].serial;
+    saved_contexts_.push_back(saved);
+  }
+}
+
+void Stack::clear(const Function* mark) {
+  leave_to(0, Ending::unseen);
+  frames.clear();
+  pauses_.clear();
+  saved_contexts_.clear();
+  transfer = {};
+  pause.reset();
+  stretch_.reset();
+  foreseen_ = 0;
+  mark_ = mark;
+  common_flags = mark != nullptr ? uncertain : 0;
+}
+
+bool Stack::is_live(const SavedContext& saved) const {
+  return saved.depth <= frames.size() && calls[frames[saved.depth - 1].call].serial == saved.serial;
+}
+
+void Stack::note_saved_context() {
+  if (frames.size() < 2) return;
+  const SavedContext saved{frames.back().return_address, frames.size() - 1,
+                           calls[frames.end()[-2].call].serial};
+  while (!saved_contexts_.empty() && !is_live(saved_contexts_.back())) saved_contexts_.pop_back();
+  for (auto known = saved_contexts_.rbegin();
+       known != saved_contexts_.rend() && known->depth == saved.depth; ++known) {
+    if (known->address == saved.address) return;
+  }
+  saved_contexts_.push_back(saved);
+}
+
+std::size_t Stack::depth_of_saved_context(Address target) const {
+  for (auto saved = saved_contexts_.rbegin(); saved != saved_contexts_.rend(); ++saved) {
+    if (saved->address == target && is_live(*saved)) return saved->depth;
+  }
+  return 0;
+}
+
+}  // namespace hwtrace::analysis

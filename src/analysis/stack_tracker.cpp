@@ -1,0 +1,402 @@
+#include "analysis/stack_tracker.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace hwtrace::analysis {
+namespace {
+
+bool is_unnamed(const Function& function) {
+  return function.symbol == nullptr || function.symbol->kind == image::SymbolKind::unnamed;
+}
+
+bool lands_at(const Site& call, const Site& to) {
+  if (call.mapping->module != to.mapping->module) return false;
+  const auto pad = std::optional<Address>();
+  return pad == to.mapping->module_address(to.start);
+}
+
+// Go's scheduler runs on a stack of its own, called from the goroutine that gave way, and ends in
+// a jump to the next one. The goroutine's own frames end at that earlier switch.
+std::size_t depth_below_scheduler(const Stack& stack) {
+  constexpr std::size_t deepest_scheduler = 32;
+  const std::size_t size = stack.frames.size();
+  if (stack.frames.back().stack_load != StackLoad::from_memory ||
+      stack.transfer.from->exit == Exit::ret)
+    return size;
+  for (std::size_t depth = size - 1; depth > 0 && size - depth < deepest_scheduler; --depth) {
+    if (stack.frames[depth - 1].stack_load == StackLoad::from_memory) return depth;
+  }
+  return size;
+}
+
+}  // namespace
+
+StackTracker::StackTracker(StackListener& listener, FunctionTable& functions, const Births& births,
+                           const Roots& foreseen)
+    : world_{listener, functions, foreseen}, births_(births) {}
+
+void StackTracker::feed(Steps steps) {
+  const auto hold = [&](Steps more) {
+    for (Step step : more.steps) {
+      if (step.first == nullptr) {
+        held_asides_.push_back(more.asides[step.instructions]);
+        step.instructions = held_asides_.size() - 1;
+      }
+      held_steps_.push_back(step);
+    }
+  };
+  std::vector<Step> joined_steps;
+  std::vector<Aside> joined_asides;
+  if (!held_steps_.empty()) {
+    hold(steps);
+    joined_steps.swap(held_steps_);
+    joined_asides.swap(held_asides_);
+    steps = {joined_steps, joined_asides};
+  }
+  hold({steps.steps.subspan(run(steps)), steps.asides});
+}
+
+void StackTracker::finish() {
+  finishing_ = true;
+  feed({});
+  for (Runner& runner : runners_) {
+    world_.listener.on_thread_end(*runner.stack);
+    runner.stack->clear();
+  }
+  parked_.drop_oldest(0);
+}
+
+void StackTracker::add_findings(Findings& findings) const {
+  findings.decoded = decoded_;
+  gaps_.add_to(findings.gaps);
+  if (losses_ != 0) {
+    findings.notes.push_back(fmt::format(
+        "returns that fit no known frame: {}; stacks after them begin with [stack lost]", losses_));
+  }
+  if (guesses_ != 0) {
+    findings.notes.push_back(
+        fmt::format("switches that fit several coroutines: {}; each was taken to resume the one "
+                    "that had waited longest",
+                    guesses_));
+  }
+}
+
+std::size_t StackTracker::run(Steps steps) {
+  for (std::size_t index = 0; index < steps.steps.size(); ++index) {
+    const Step& step = steps.steps[index];
+    if (step.first == nullptr) [[unlikely]] {
+      on_aside(steps.asides[step.instructions]);
+      continue;
+    }
+    if (!follow_plainly(*step.first)) [[unlikely]] {
+      ahead_ = {steps.steps.subspan(index), steps.asides};
+      if (!arrive(*step.first)) return index;
+    }
+    stack().advance(step.time, step.instructions);
+    if (step.exit != nullptr) depart(*step.exit);
+  }
+  return steps.steps.size();
+}
+
+// Nearly all steps are a call of a named function, or a return to where it was called.
+inline bool StackTracker::follow_plainly(const Site& to) {
+  Stack& own = stack();
+  const Site* from = own.transfer.from;
+  if (from == nullptr || own.transfer.stub != nullptr || to.is_stub) return false;
+  if (from->exit == Exit::call) {
+    if (!to.at_entry || to.saves_context || to.start == from->end || !from->import.empty() ||
+        own.frames.size() == Stack::max_depth) {
+      return false;
+    }
+    own.push(*to.function, to, from, from->end, 0);
+  } else {
+    const Frame& top = own.frames.back();
+    if (from->exit != Exit::ret || top.return_address != to.start ||
+        top.stack_load != StackLoad::none || top.interrupts) {
+      return false;
+    }
+    own.pop(Ending::returned);
+    own.frames.back().body = to.function;
+  }
+  own.transfer.from = nullptr;
+  return true;
+}
+
+inline void StackTracker::depart(const Site& from) {
+  Stack& own = stack();
+  if (own.frames.empty()) return;
+  if (from.stack_load != StackLoad::none) [[unlikely]] {
+    own.frames.back().stack_load = std::max(own.frames.back().stack_load, from.stack_load);
+  }
+  if (from.is_stub) [[unlikely]] {
+    pass_stub(from);
+  } else if (from.exit == Exit::system_return) [[unlikely]] {
+    return_from_kernel();
+  } else if (from.exit > Exit::indirect_jump) [[unlikely]] {
+    leave_for_kernel(from);
+  } else {
+    own.transfer.from = &from;
+  }
+}
+
+// A stub leaves the branch that reached it under way.
+void StackTracker::pass_stub(const Site& stub) {
+  Transfer& transfer = stack().transfer;
+  if (stub.exit == Exit::ret) {
+    const bool undoes_call = transfer.from != nullptr && transfer.from->exit == Exit::call;
+    transfer = {undoes_call ? nullptr : &stub};
+    return;
+  }
+  if (transfer.from == nullptr) transfer.from = &stub;
+  const image::Symbol* symbol = stub.function->symbol;
+  if (transfer.stub == nullptr) {
+    transfer.stub = &stub;
+  } else if (symbol != nullptr && symbol->kind == image::SymbolKind::plt) {
+    transfer.binds = true;
+  }
+}
+
+bool StackTracker::arrive(const Site& to) {
+  Stack& own = stack();
+  decoded_ = true;
+  if (own.pause || own.frames.empty()) return resume(to);
+  if (to.is_stub) return true;
+  if (own.transfer.from == nullptr) return to.function == own.frames.back().body || resume(to);
+  if (own.transfer.from->exit == Exit::call) {
+    follow_call(to);
+  } else if (!(own.transfer.from->exit == Exit::ret ? follow_return(to) : follow_jump(to))) {
+    return false;
+  }
+  stack().transfer = {};
+  if (stack().pause) return resume(to);
+  stack().frames.back().body = to.function;
+  return true;
+}
+
+const Function& StackTracker::callee_of(const Site& to, const Site* importer) {
+  const Function* function = to.function;
+  if (function->symbol == nullptr) {
+    if (to.entered == nullptr) {
+      to.entered =
+          &world_.functions.entered_at(*function->module, to.mapping->module_address(to.start));
+    }
+    function = to.entered;
+  }
+  // A stripped library does not name what an IFUNC chose, but its caller does.
+  if (importer == nullptr || importer->import.empty() || !is_unnamed(*function)) return *function;
+  const Function*& imported = importer->imported;
+  if (imported == nullptr || imported->module != function->module ||
+      imported->start != function->start) {
+    imported = &world_.functions.imported_as(*function, importer->import);
+  }
+  return *imported;
+}
+
+const Site* StackTracker::importer() {
+  const Transfer& transfer = stack().transfer;
+  if (transfer.binds) return nullptr;
+  return transfer.stub != nullptr ? transfer.stub : transfer.from;
+}
+
+void StackTracker::finish_entry(const Site& to) {
+  Stack& own = stack();
+  own.frames.back().binding = own.transfer.binds ? own.transfer.stub : nullptr;
+  if (to.saves_context) own.note_saved_context();
+}
+
+void StackTracker::follow_call(const Site& to) {
+  const Site& from = *stack().transfer.from;
+  if (to.start == from.end && !to.at_entry) return;
+  if (stack().frames.size() == Stack::max_depth) return lose_stack(to);
+  stack().push(callee_of(to, importer()), to, &from, from.end, 0);
+  finish_entry(to);
+}
+
+void StackTracker::follow_tail_call(const Site& to) {
+  Stack& own = stack();
+  Frame& top = own.frames.back();
+  if (top.stack_load == StackLoad::from_register) top.stack_load = StackLoad::none;
+  // What the lazy binder jumps to is what the program called.
+  const Call& replaced = own.calls[top.call];
+  if (top.binding != nullptr) {
+    own.replace_top(callee_of(to, top.binding), to, replaced.caller, replaced.flags & tail_call);
+  } else {
+    own.replace_top(callee_of(to, importer()), to, own.transfer.from, tail_call);
+  }
+  finish_entry(to);
+}
+
+bool StackTracker::follow_return(const Site& to) {
+  Stack& own = stack();
+  if (own.frames.back().stack_load != StackLoad::none) return follow_stack_load(to);
+  if (return_past_frames(to)) return true;
+  bool resumed = false;
+  if (!own.frames.back().interrupts && !resume_parked(to, 0, resumed)) return false;
+  if (resumed) return true;
+  // A signal handler returns into the code that ends the signal.
+  if (own.frames.back().interrupts || to.at_entry) {
+    follow_tail_call(to);
+  } else if (own.frames.size() == 1) {
+    own.pop(Ending::returned);
+    own.push_root(*to.function, to, true);
+  } else if (!unwind_to_site(to, true)) {
+    lose_stack(to);
+  }
+  return true;
+}
+
+bool StackTracker::follow_jump(const Site& to) {
+  Stack& own = stack();
+  const Frame& top = own.frames.back();
+  const Site& from = *own.transfer.from;
+  const bool is_indirect = from.exit == Exit::indirect_jump || own.transfer.stub != nullptr;
+  if (from.exit == Exit::indirect_jump && top.stack_load != StackLoad::none &&
+      (!to.at_entry || top.stack_load == StackLoad::from_memory)) {
+    return follow_stack_load(to);
+  }
+  if (to.at_entry) {
+    // In stripped code, a conditional branch to another function is one to a cold part.
+    const bool stays = to.function == own.calls[top.call].function || to.function == top.body ||
+                       (from.is_conditional && is_unnamed(*to.function));
+    if (is_indirect || !stays) follow_tail_call(to);
+  } else if (to.function == top.body) {
+    if (is_indirect && top.return_address == to.start) own.pop(Ending::returned);
+  } else if (!is_indirect ||
+             !(return_past_frames(to) || unwind_to_site(to, to.function->symbol != nullptr))) {
+    if (to.function->symbol == nullptr && to.function->module != top.body->module)
+      follow_tail_call(to);
+  }
+  return true;
+}
+
+// The top frame has loaded a stack pointer, and now leaves: for another coroutine, for a frame
+// further down, or, after alloca, just for its caller.
+bool StackTracker::follow_stack_load(const Site& to) {
+  Stack& own = stack();
+  const std::size_t depth = depth_below_scheduler(own);
+  const bool may_be_own = own.frames[depth - 1].return_address == to.start;
+  bool resumed = false;
+  if (!resume_parked(to, may_be_own ? depth : 0, resumed)) return false;
+  if (resumed) return true;
+  if (may_be_own) {
+    own.unwind_to(depth);
+    own.pop(Ending::returned);
+    return true;
+  }
+  const Frame& top = own.frames.back();
+  const bool is_switch = top.stack_load == StackLoad::from_memory;
+  if (!to.at_entry && (unwind_to_site(to, false) || (!is_switch && return_past_frames(to)) ||
+                       unwind_to_site(to, true))) {
+    return true;
+  }
+  if (top.interrupts && !is_switch) {
+    follow_tail_call(to);
+  } else if (!to.at_entry && is_below_root(to)) {
+    own.unwind_to(0);
+    own.push_root(*to.function, to, true);
+  } else {
+    own.unwind_to(depth);
+    switch_stack(std::make_unique<Stack>(world_, runner_->thread, own.progress.now));
+    stack().push_root(*to.function, to, false);
+  }
+  return true;
+}
+
+// Whether a jump that fits no frame goes to one from before the trace began.
+bool StackTracker::is_below_root(const Site& to) {
+  const Stack& own = stack();
+  const Frame& top = own.frames.back();
+  if (own.frames.size() == 1 && own.transfer.from->exit == Exit::ret &&
+      top.stack_load == StackLoad::from_register) {
+    return true;
+  }
+  const auto jumps_long = [](const Call& call) {
+    return call.function->name.find("longjmp") != std::string::npos;
+  };
+  const auto pads = to.mapping->module->landing_pads();
+  return std::ranges::binary_search(pads, to.mapping->module_address(to.start)) ||
+         std::ranges::any_of(std::span(own.calls).subspan(own.frames[0].call), jumps_long);
+}
+
+// `own_depth`, unless 0, is the depth of a frame of the running stack that also returns to `to`.
+bool StackTracker::resume_parked(const Site& to, std::size_t own_depth, bool& resumed) {
+  std::vector<Candidate> candidates;
+  for (Stack* parked : parked_.returning_to(*runner_->thread.context, to.start)) {
+    candidates.push_back({parked, parked->frames.size() - 1});
+  }
+  if (candidates.empty()) return true;
+  if (own_depth != 0) candidates.push_back({&stack(), own_depth - 1});
+  const auto is_same_thread = [&](const flow::Context& context) {
+    const auto known = by_thread_.find(thread_key(context));
+    return known != by_thread_.end() && known->second == runner_;
+  };
+  if (!narrow_down(candidates, ahead_, is_same_thread) && !finishing_) return false;
+  if (candidates[0].stack == &stack()) return true;
+
+  const bool is_guess = candidates.size() > 1 && candidates[1].stack != &stack();
+  stack().unwind_to(depth_below_scheduler(stack()));
+  switch_stack(parked_.take(*candidates[0].stack));
+  stack().pop(Ending::returned);
+  if (is_guess) {
+    ++guesses_;
+    stack().common_flags |= uncertain;
+  }
+  resumed = true;
+  return true;
+}
+
+void StackTracker::switch_stack(std::unique_ptr<Stack> next) {
+  ++switches_;
+  Thread& thread = runner_->thread;
+  const Nanoseconds now = std::max(stack().progress.now, next->progress.now);
+  const Nanoseconds away = next->progress.now == 0 ? 0 : now - next->progress.now;
+  const Nanoseconds waited = next->thread == &thread ? thread.waited - next->waited_when_parked : 0;
+  next->progress.elapsed += away - std::min(away, waited);
+  next->progress.now = now;
+  next->thread = &thread;
+  next->program = stack().program;
+  stack().transfer = {};
+  parked_.park(std::exchange(runner_->stack, std::move(next)));
+}
+
+// Pops the innermost frame that returns to `to`, and all above it.
+bool StackTracker::return_past_frames(const Site& to) {
+  Stack& own = stack();
+  for (std::size_t depth = own.frames.size(); depth > own.lowest_searched(); --depth) {
+    if (own.frames[depth - 1].return_address != to.start) continue;
+    own.unwind_to(depth);
+    own.pop(Ending::returned);
+    return true;
+  }
+  return false;
+}
+
+// Unwinds to the frame that called setjmp there, or whose landing pad it is; failing that, and if
+// allowed, to the innermost frame of its function.
+bool StackTracker::unwind_to_site(const Site& to, bool by_function) {
+  Stack& own = stack();
+  std::size_t kept = own.depth_of_saved_context(to.start);
+  for (std::size_t depth = own.frames.size(); kept == 0 && depth > own.lowest_searched() + 1;
+       --depth) {
+    const Site* call = own.frames[depth - 1].entered_from;
+    if (call != nullptr && lands_at(*call, to)) kept = depth - 1;
+  }
+  for (std::size_t depth = own.frames.size();
+       by_function && kept == 0 && depth > own.lowest_searched(); --depth) {
+    const Frame& frame = own.frames[depth - 1];
+    if (frame.body == to.function || own.calls[frame.call].function == to.function) kept = depth;
+  }
+  if (kept != 0) own.unwind_to(kept);
+  return kept != 0;
+}
+
+void StackTracker::lose_stack(const Site& to) {
+  ++losses_;
+  stack().clear(&world_.functions.label("[stack lost]"));
+  stack().push_root(*to.function, to, false);
+}
+
+}  // namespace hwtrace::analysis

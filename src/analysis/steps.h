@@ -1,0 +1,91 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "analysis/site.h"
+
+// Stacks must be tracked in order, on one thread. To keep that thread's share small, each decoding
+// thread first boils its hops down to the few steps that can change a stack.
+namespace hwtrace::analysis {
+
+using InlineChain = std::vector<InlinedCall>;  // outermost first
+
+// Instructions that ran in one function; or, if `first` is null, an aside.
+struct Step {
+  const Site* first = nullptr;
+  const Site* exit = nullptr;      // null if they were only cut short
+  Nanoseconds time = 0;            // of the last
+  std::uint64_t instructions = 0;  // of an aside: its index
+};
+
+struct ContextChange {
+  const flow::Context* context = nullptr;
+  Nanoseconds time = 0;
+};
+
+using Aside = std::variant<ContextChange, Event, const InlineChain*>;
+
+struct Steps {
+  std::span<const Step> steps;
+  std::span<const Aside> asides;
+};
+
+// For one Decoder. What its steps point to lives as long as it does.
+class StepMaker final : public flow::Sink {
+ public:
+  using Take = std::function<void(Steps steps, bool is_last)>;
+
+  StepMaker(FunctionTable& functions, bool inlined, std::size_t batch_size);
+
+  // Until finish(), it gives `take` each full batch. Batches depend on the piece alone.
+  void start(Take take);
+  void finish();
+
+  void on_context(const flow::Context& context, Nanoseconds time) override;
+  void on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) override;
+  void on_event(const Event& event) override;
+
+ private:
+  struct HopFacts {
+    const Site* site = nullptr;
+    std::uint32_t instructions = 0;
+    std::uint32_t notable = 0;  // 0 or 1
+  };
+  struct InlinedRun {
+    const InlineChain* chain = nullptr;
+    std::uint32_t instructions = 0;
+  };
+
+  HopFacts learn(const flow::Hop& hop);
+  void add_hops(std::span<const flow::Hop* const> hops, Nanoseconds time);
+  void add_inlined_hop(const flow::Hop& hop, Nanoseconds time);
+  const std::vector<InlinedRun>& inlined_runs_of(const flow::Block& block);
+  void add_step(const Step& step);
+  void add_aside(const Aside& aside);
+  void close_run();
+  void flush(bool is_last = false);
+
+  FunctionTable& functions_;
+  bool inlined_;
+  std::size_t batch_size_;
+  Take take_;
+
+  std::deque<Site> sites_;
+  std::vector<const Site*> block_sites_;  // by Block::id
+  std::vector<HopFacts> facts_;           // by Hop::id
+  std::deque<InlineChain> chains_;
+  std::vector<std::vector<InlinedRun>> inlined_runs_;  // by Block::id
+
+  std::unique_ptr<std::byte[]> storage_;  // left untouched until it is needed
+  Step* steps_;
+  std::size_t step_count_ = 0;
+  std::vector<Aside> asides_;
+  Step run_;  // so far
+  const InlineChain* chain_ = nullptr;
+};
+
+}  // namespace hwtrace::analysis

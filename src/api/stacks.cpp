@@ -1,0 +1,59 @@
+#include "api/stacks.h"
+
+namespace hwtrace {
+namespace {
+
+// A thread can decode ahead of its turn by one batch. Alone, it does better with a batch that stays
+// in the cache.
+constexpr std::size_t lone_batch_steps = 4096;
+constexpr std::size_t shared_batch_steps = 1 << 20;
+constexpr std::size_t steps_of_all_threads = 3 << 20;
+constexpr std::uint64_t lone_piece_bytes = 2 << 20;
+constexpr std::uint64_t shared_piece_bytes = 128 << 10;
+
+analysis::Births births_of(const flow::Scene& /*scene*/) { return {}; }
+
+}  // namespace
+
+StackPasses::StackPasses(const Trace& trace, const Query& query, const StackOptions& options,
+                         flow::Order order, unsigned expected_passes)
+    : decoding_(trace, query, order,
+                thread_count(query.threads) == 1 ? lone_piece_bytes : shared_piece_bytes),
+      births_(births_of(scene_of(trace))),
+      expected_passes_(expected_passes) {
+  const unsigned workers = decoding_.workers();
+  const std::size_t batch = workers == 1
+                                ? lone_batch_steps
+                                : std::min(shared_batch_steps, steps_of_all_threads / workers);
+  while (makers_.size() < workers) makers_.emplace_back(functions_, options.inlined, batch);
+}
+
+bool StackPasses::run(analysis::StackListener& listener, const Hooks& hooks) {
+  analysis::StackTracker tracker(listener, functions_, births_, roots_);
+  Turns turns;
+  const auto job = [&](const flow::Piece& piece, std::size_t index, unsigned worker) {
+    makers_[worker].start([&](analysis::Steps steps, bool is_last) {
+      turns.wait(index);
+      tracker.feed(steps);
+      if (is_last && index + 1 == decoding_.plan().size()) tracker.finish();
+      if (hooks.after_batch) hooks.after_batch(index, worker, is_last);
+    });
+    decoding_.decoder(worker).decode(piece, makers_[worker]);
+    makers_[worker].finish();
+    turns.pass();
+    if (hooks.after_piece) hooks.after_piece(index, worker);
+  };
+  decoding_.run({&turns, hooks.turns != nullptr ? hooks.turns : &turns}, job, passes_,
+                std::max(expected_passes_, passes_ + 1));
+
+  findings_ = {};
+  tracker.add_findings(findings_);
+  has_coroutines_ = tracker.has_coroutines();
+  if (passes_++ != 0) return true;
+  roots_ = tracker.take_grown_roots();
+  return roots_.empty();
+}
+
+void add_timing_notes(const Trace& /*trace*/, Findings& /*findings*/) {}
+
+}  // namespace hwtrace

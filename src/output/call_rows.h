@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "analysis/call_list.h"
+#include "output/ordered_text.h"
+
+namespace hwtrace::output {
+
+// Prints chunks of calls. One for each thread that prints.
+class CallPrinter {
+ public:
+  virtual ~CallPrinter() = default;
+
+  virtual bool needs_stacks() const { return false; }
+  // `previous` is the last row that is printed before these, by whichever printer.
+  virtual void print(std::span<const analysis::CallRow> rows, const analysis::CallRow& previous,
+                     OrderedText& to) = 0;
+};
+
+inline bool is_printed(const analysis::CallRow& row, const CallsOptions& options) {
+  return row.kind == analysis::CallRow::Kind::gap ||
+         (row.kind == analysis::CallRow::Kind::shown && row.duration >= options.min_duration);
+}
+
+// `options` must outlive it.
+std::unique_ptr<CallPrinter> make_call_printer(const CallsOptions& options, bool colour,
+                                               bool timed);
+
+}  // namespace hwtrace::output

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+
+#include "analysis/code.h"
+#include "analysis/stack.h"
+#include "output/text_buffer.h"
+
+// Printable names of threads, functions and calls.
+namespace hwtrace::output {
+
+// "ls (pid 12)", "worker (pid 12, tid 14)", "vm 900: sh (pid 1)", "cpu 2".
+std::string thread_title(const flow::Context& context);
+
+// With ';' escaped, for stacks that are joined by it.
+std::string frame_name(std::string_view name);
+
+// What sets a call apart, such as {"tail", "unwound"}.
+std::vector<std::string_view> traits_of(std::uint8_t flags, analysis::Ending ending);
+
+// Text for each function, made once and fit for put_padded().
+class FunctionTexts {
+ public:
+  explicit FunctionTexts(std::function<std::string(const analysis::Function&)> make)
+      : make_(std::move(make)) {}
+
+  void add(const analysis::Function& function, TextBuffer& to) {
+    Span& span = analysis::entry_for(spans_, function.id);
+    if (span.size == 0) [[unlikely]]
+      span = keep(make_(function));
+    to.end_at(put_padded(to.room(span.size), texts_.view().data() + span.offset, span.size));
+  }
+
+ private:
+  struct Span {
+    std::size_t offset = 0;
+    std::size_t size = 0;
+  };
+
+  Span keep(std::string_view text) {
+    texts_.add(text);
+    return {texts_.size() - text.size(), text.size()};
+  }
+
+  std::function<std::string(const analysis::Function&)> make_;
+  std::vector<Span> spans_;
+  TextBuffer texts_;
+};
+
+}  // namespace hwtrace::output
