@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
+#include "flow/emulated_machine.h"
 #include "flow/machine.h"
 #include "pt/sync.h"
 #include "recording/limits.h"
@@ -32,7 +33,10 @@ std::optional<std::int32_t> vcpu_named(std::string_view comm) {
 
 void check_kallsyms(const std::string& path) {
   if (path.empty() || !image::Kallsyms(plain_text(MappedFile::open(path)->bytes())).empty()) return;
-  fail("{} has no line 'ADDRESS TYPE NAME' with an address other than 0; copy /proc/kallsyms as root", path);
+  fail(
+      "{} has no line 'ADDRESS TYPE NAME' with an address other than 0; copy /proc/kallsyms as "
+      "root",
+      path);
 }
 
 }  // namespace
@@ -49,18 +53,24 @@ struct Scene::State {
   };
 
   State(recording::Recording opened, const CodeOptions& code)
-      : recording(std::move(opened)), supplied(code, recording), stream_contexts(recording.streams.size()) {
+      : recording(std::move(opened)),
+        supplied(code, recording),
+        stream_contexts(recording.streams.size()) {
     check_kallsyms(code.kallsyms);
     check_kallsyms(code.guest_kallsyms);
     host = &machine(0);
     for (const recording::Change& change : recording.changes) apply(change);
-    for (const recording::Switch& change : recording.switches) machine(change.task.machine).apply(change);
+    for (const recording::Switch& change : recording.switches)
+      machine(change.task.machine).apply(change);
     for (const Stream& stream : recording.streams) machine(stream.machine);
     for (const auto& [id, facts] : recording.machines) machine(id);
     for (const recording::GuestClock& clock : recording.guest_clocks) machine(clock.machine);
     machine(recording::unknown_guest);
     for (auto& [id, known] : machines) known.finish();
     map_dumps();
+    if (EmulatedMachine::is_in(recording) && !recording.streams.empty()) {
+      emulated.emplace(recording, supplied, machine(recording.streams.front().machine));
+    }
   }
 
   Machine& machine(std::int32_t id) {
@@ -87,7 +97,8 @@ struct Scene::State {
     std::map<std::string_view, const image::Module*> modules;
     for (const auto& [cpu, dump] : recording.dumps) {
       const image::Module*& module = modules[dump.name];
-      if (module == nullptr) module = &dump_catalog.make<image::TableModule>(std::string(dump.name));
+      if (module == nullptr)
+        module = &dump_catalog.make<image::TableModule>(std::string(dump.name));
       supplied.add_to(dump_spaces[cpu]);
       dump_spaces[cpu].map(0, dump_catalog.memory_mapping(*module, dump.start, dump.bytes));
     }
@@ -99,8 +110,10 @@ struct Scene::State {
     return found != machines.end() ? found->second : machines.at(recording::unknown_guest);
   }
 
-  const Context* intern(const Place& place, const Machine::Thread& thread, const Machine& owner) const {
-    const auto key = std::tuple(place.machine, place.vcpu, place.cpu, thread.pid, thread.tid, thread.space, thread.comm);
+  const Context* intern(const Place& place, const Machine::Thread& thread,
+                        const Machine& owner) const {
+    const auto key = std::tuple(place.machine, place.vcpu, place.cpu, thread.pid, thread.tid,
+                                thread.space, thread.comm);
     {
       const std::shared_lock lock(contexts_mutex);
       if (const auto known = contexts.find(key); known != contexts.end()) return &known->second;
@@ -110,8 +123,11 @@ struct Scene::State {
                                         : has_kernel             ? &owner.kernel().space()
                                                                  : &owner.unknown_space();
     const std::scoped_lock lock(contexts_mutex);
-    return &contexts.try_emplace(key, Context{place.machine, place.vcpu, place.cpu, thread.pid, thread.tid,
-                                      std::string(thread.comm), thread.space, kernel}).first->second;
+    return &contexts
+                .try_emplace(key,
+                             Context{place.machine, place.vcpu, place.cpu, thread.pid, thread.tid,
+                                     std::string(thread.comm), thread.space, kernel})
+                .first->second;
   }
 
   // Without CR3 in the trace, only a recording of one process tells whose code it is.
@@ -127,7 +143,8 @@ struct Scene::State {
     return thread;
   }
 
-  Machine::Thread thread_on(const Stream& stream, Nanoseconds time, const CpuState& cpu, Nanoseconds& until) const {
+  Machine::Thread thread_on(const Stream& stream, Nanoseconds time, const CpuState& cpu,
+                            Nanoseconds& until) const {
     if (!recording.page_tables.empty()) return thread_by_page_table(cpu.cr3);
     if (const auto dumped = dump_spaces.find(stream.cpu); dumped != dump_spaces.end()) {
       return {.tid = cpu.tid, .space = &dumped->second};
@@ -152,7 +169,7 @@ struct Scene::State {
       thread = guest(place.machine).running_on(place.vcpu, time, until);
     }
     const Context* context = intern(place, thread, guest(place.machine));
-    return {context, until};
+    return emulated ? emulated->locate({context, until}, time, cpu) : Stint{context, until};
   }
 
   std::vector<const Context*> list_contexts(const Stream& stream) const {
@@ -181,7 +198,8 @@ struct Scene::State {
     const Machine::Thread thread = thread_on(stream, time, {}, until);
     const recording::GuestClock* found = nullptr;
     for (const recording::GuestClock& clock : recording.guest_clocks) {
-      if (clock.host_tid == -1 ? clock.machine == thread.pid : clock.host_tid == thread.tid) found = &clock;
+      if (clock.host_tid == -1 ? clock.machine == thread.pid : clock.host_tid == thread.tid)
+        found = &clock;
     }
     return found;
   }
@@ -201,12 +219,15 @@ struct Scene::State {
   SuppliedCode supplied;
   std::map<std::int32_t, Machine> machines;
   Machine* host = nullptr;
+  std::optional<EmulatedMachine> emulated;
   std::unordered_map<std::int32_t, VirtualCpu> vcpus;  // by host thread
   image::Catalog dump_catalog;
   std::map<std::int32_t, image::AddressSpace> dump_spaces;  // by CPU
   mutable std::shared_mutex contexts_mutex;
   mutable std::map<std::tuple<std::int32_t, std::int32_t, std::int32_t, std::int32_t, std::int32_t,
-                              const image::AddressSpace*, std::string_view>, Context> contexts;
+                              const image::AddressSpace*, std::string_view>,
+                   Context>
+      contexts;
   mutable std::vector<StreamContexts> stream_contexts;
   mutable std::once_flag switch_address_found;
   mutable Address switch_address = no_address;
@@ -225,7 +246,8 @@ Stint Scene::locate(std::size_t stream, Nanoseconds time, const CpuState& cpu) c
 
 // `time` can be far off when seeking, so the right clock is the one that puts the packet at a time
 // when its own guest ran.
-Ticks Scene::host_ticks(std::size_t index, Nanoseconds time, const CpuState& /*cpu*/, Ticks guest) const {
+Ticks Scene::host_ticks(std::size_t index, Nanoseconds time, const CpuState& /*cpu*/,
+                        Ticks guest) const {
   const Stream& stream = recording().streams[index];
   if (stream.machine != 0 || !recording().kind.starts_with("perf.data")) return guest;
   const auto time_of = [&](Ticks ticks) {
@@ -242,7 +264,9 @@ Ticks Scene::host_ticks(std::size_t index, Nanoseconds time, const CpuState& /*c
   }
   if (likely != nullptr) return likely->host_ticks(guest);
   // An unknown offset must not throw the clock far ahead: it then stands still in the guest.
-  return state_->is_plausible(stream, time_of(guest)) ? guest : stream.time.ticks_in(time - stream.time.zero);
+  return state_->is_plausible(stream, time_of(guest))
+             ? guest
+             : stream.time.ticks_in(time - stream.time.zero);
 }
 
 Address Scene::switch_address() const {
@@ -269,9 +293,11 @@ std::vector<const image::Module*> Scene::modules() const {
   };
   add(state_->supplied.modules());
   add(state_->dump_catalog.modules());
+  if (state_->emulated) add(state_->emulated->modules());
   for (const auto& [id, machine] : state_->machines) {
     add(machine.user_modules());
-    if (id == 0 ? recording().traces_kernel : id != recording::unknown_guest) add(machine.kernel().modules());
+    if (id == 0 ? recording().traces_kernel : id != recording::unknown_guest)
+      add(machine.kernel().modules());
   }
   return all;
 }

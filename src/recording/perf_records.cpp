@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "recording/limits.h"
 #include "recording/stored_file.h"
+#include "recording/vm_records.h"
 
 namespace hwtrace::recording {
 namespace perf {
@@ -26,8 +27,8 @@ std::string_view rest_as_text(Cursor& in) { return in.padded_text(in.remaining()
 
 void RecordParser::add(const Origin& origin, decltype(Change::what) what, bool kernel) {
   if (recording_.changes.size() == limit::changes) {
-    throw LimitError(fmt::format("it is past the limit of {} mappings, code versions and thread changes",
-                                 limit::changes));
+    throw LimitError(fmt::format(
+        "it is past the limit of {} mappings, code versions and thread changes", limit::changes));
   }
   recording_.changes.push_back({origin.time, origin.task, kernel, what});
 }
@@ -54,7 +55,8 @@ void RecordParser::parse_mapping(const RecordHeader& header, Cursor in, Origin o
   const bool kernel = mode == misc::kernel || mode == misc::guest_kernel;
   origin = with_task(origin, body.pid, body.tid);
   // perf names a guest's kernel by the VM's pid, in records that it makes up.
-  if (origin.task.machine == unknown_guest && kernel && body.pid > 0) origin.task.machine = body.pid;
+  if (origin.task.machine == unknown_guest && kernel && body.pid > 0)
+    origin.task.machine = body.pid;
   if (header.type == RecordType::mmap2) {
     const Bytes identity = in.rest();
     const auto extra = in.read<Mmap2Extra>();
@@ -135,8 +137,10 @@ void RecordParser::parse_kernel_record(const RecordHeader& header, Bytes body) {
       return aux_.add_trace_id(origin.cpu, in.read<std::uint64_t>());
     case RecordType::ksymbol: {
       const auto symbol = in.read<KsymbolBody>();
-      return add(origin, KernelSymbol{symbol.start, symbol.size, rest_as_text(in), symbol.kind == 1,
-                              (symbol.flags & 1) != 0}, true);
+      return add(origin,
+                 KernelSymbol{symbol.start, symbol.size, rest_as_text(in), symbol.kind == 1,
+                              (symbol.flags & 1) != 0},
+                 true);
     }
     case RecordType::text_poke: {
       const auto start = in.read<Address>();
@@ -160,7 +164,8 @@ void RecordParser::parse_id_index(Cursor in) {
   while (!entries.at_end()) {
     const auto entry = entries.read<IdIndexEntry>();
     const auto guest = in.read<IdIndexGuest>();
-    const VirtualCpu cpu{static_cast<std::int32_t>(guest.machine), static_cast<std::int32_t>(guest.vcpu)};
+    const VirtualCpu cpu{static_cast<std::int32_t>(guest.machine),
+                         static_cast<std::int32_t>(guest.vcpu)};
     if (cpu.machine == 0) continue;
     events_.set_guest(entry.id, cpu);
     add(with_task({}, cpu.machine, static_cast<std::int32_t>(entry.tid)), cpu);
@@ -172,12 +177,16 @@ void RecordParser::parse_private(Cursor in) {
   const auto header = in.read<PrivateHeader>();
   if (header.magic != private_magic || header.kind == PrivateKind::code) return;
   if (header.kind != PrivateKind::note) {
-    recording_.private_records.push_back({static_cast<std::uint16_t>(header.kind), header.version, in.rest()});
+    recording_.private_records.push_back(
+        {static_cast<std::uint16_t>(header.kind), header.version, in.rest()});
     return;
   }
   const auto note = in.read<NoteBody>();
-  recording_.notes.push_back({note.time, {note.pid, note.tid, note.machine}, NoteKind{note.kind},
-                              note.value, as_text(in.take(note.text_size))});
+  recording_.notes.push_back({note.time,
+                              {note.pid, note.tid, note.machine},
+                              NoteKind{note.kind},
+                              note.value,
+                              as_text(in.take(note.text_size))});
 }
 
 void RecordParser::parse_tool_record(const RecordHeader& header, Cursor in) {
@@ -238,7 +247,8 @@ void RecordParser::parse(const RecordHeader& header, Bytes body) {
     throw;
   } catch (const Error&) {
     if (++damaged_ > limit::damaged_records) {
-      throw LimitError(fmt::format("it is past the limit of {} damaged records", limit::damaged_records));
+      throw LimitError(
+          fmt::format("it is past the limit of {} damaged records", limit::damaged_records));
     }
   }
 }
@@ -262,12 +272,14 @@ void RecordParser::finish() {
   if (lost_ != 0) {
     recording_.warnings.push_back(fmt::format(
         "the recorder lost {} records, so threads and mappings may be missing; record with a "
-        "larger buffer (perf: -m)", lost_));
+        "larger buffer (perf: -m)",
+        lost_));
   }
   recording_.sort_sideband();
   collect_stored_files(recording_);
   add_guest_clocks();
   aux_.finish(events_, recording_);
+  assign_to_emulated_machine(recording_);
 }
 
 }  // namespace perf

@@ -11,7 +11,6 @@ enum class VmRecord : std::uint16_t {
   page_content = 17,
   page_mapping = 18,
   space_binding = 19,
-  guest_file = 20,
 };
 
 inline constexpr std::uint64_t code_page_size = 4096;
@@ -20,7 +19,7 @@ inline constexpr std::uint64_t code_page_size = 4096;
 inline constexpr std::int32_t first_unnamed_tid = 5'000'000;
 
 // The whole recording is of one emulated machine, and its CPUs are that machine's vCPUs.
-struct EmulatedMachine {
+struct MachineIdentity {
   std::int32_t machine = 0;  // the emulator's pid
 };
 
@@ -50,14 +49,10 @@ struct SpaceBinding {
   std::uint32_t zero = 0;
 };
 
-// A part of an executable or library of a guest. The parts of one file come in order.
-struct GuestFile {  // then the path, then the bytes
-  std::int32_t machine = 0;
-  std::uint32_t path_size = 0;
-  std::uint32_t part_size = 0;
-  std::uint32_t zero = 0;
-  std::uint64_t offset = 0;
-  std::uint64_t file_size = 0;
-};
+struct Recording;
+
+// If the recording is of an emulated machine, gives all that it holds to that machine. The file
+// itself is written as a host's, which is the form that perf reads best.
+void assign_to_emulated_machine(Recording& recording);
 
 }  // namespace hwtrace::recording

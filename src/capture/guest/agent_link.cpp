@@ -8,7 +8,7 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/mapped_file.h"
-#include "recording/vm_records.h"
+#include "recording/stored_file.h"
 
 namespace hwtrace::capture::guest {
 namespace {
@@ -62,7 +62,7 @@ void AgentLink::open() {
   }
 }
 
-void AgentLink::poll(const std::function<void(Frame)>& take) {
+void AgentLink::poll(std::int32_t machine, const std::function<void(Frame)>& take) {
   if (!stream_) open();
   std::array<std::uint8_t, 64 << 10> bytes;
   for (int reads = 0; stream_ && reads < max_reads_in_a_row; ++reads) {
@@ -70,15 +70,25 @@ void AgentLink::poll(const std::function<void(Frame)>& take) {
     if (!is_file_ && (size == 0 || (size < 0 && errno == ECONNRESET))) stream_.reset();
     if (size <= 0) return;
     frames_.append({bytes.data(), static_cast<std::size_t>(size)});
-    pass_frames(take);
+    while (std::optional<Frame> frame = next_frame()) {
+      heard_ = true;
+      if (const auto* part = std::get_if<FilePart>(&*frame)) {
+        collect(machine, *part);
+      } else {
+        take(std::move(*frame));
+      }
+    }
   }
 }
 
-void AgentLink::pass_frames(const std::function<void(Frame)>& take) {
+void AgentLink::tell_if_unheard() {
+  if (!heard_) recorder_.tell("nothing came from hwtrace-agent; start it in the guest, as root");
+}
+
+std::optional<Frame> AgentLink::next_frame() {
   for (;;) {
-    std::optional<Frame> frame;
     try {
-      frame = frames_.next();
+      return frames_.next();
     } catch (const Error& error) {
       if (std::exchange(told_damage_, true)) continue;
       const std::string text = fmt::format(
@@ -86,25 +96,18 @@ void AgentLink::pass_frames(const std::function<void(Frame)>& take) {
           error.what());
       recorder_.tell(text);
       recorder_.add({.time = recorder_.now(), .what = sideband::Note{.text = text}});
-      continue;
     }
-    if (!frame) return;
-    heard_ = true;
-    take(std::move(*frame));
   }
 }
 
-sideband::Private file_record(std::int32_t machine, const FilePart& part) {
-  const recording::GuestFile header{.machine = machine,
-                                    .path_size = static_cast<std::uint32_t>(part.path.size()),
-                                    .part_size = static_cast<std::uint32_t>(part.bytes.size()),
-                                    .offset = part.offset,
-                                    .file_size = part.file_size};
-  sideband::Private record{static_cast<std::uint16_t>(recording::VmRecord::guest_file)};
-  for (const Bytes bytes : {bytes_of(header), text_bytes(part.path), Bytes(part.bytes)}) {
-    record.body.insert(record.body.end(), bytes.begin(), bytes.end());
-  }
-  return record;
+void AgentLink::collect(std::int32_t machine, const FilePart& part) {
+  if (part.offset == 0) file_.clear();
+  if (part.offset != file_.size()) return;
+  file_.insert(file_.end(), part.bytes.begin(), part.bytes.end());
+  if (file_.size() != part.file_size) return;
+  recording::store_file(machine, part.path, std::exchange(file_, {}), [&](sideband::Private piece) {
+    recorder_.add({.what = std::move(piece)});
+  });
 }
 
 }  // namespace hwtrace::capture::guest

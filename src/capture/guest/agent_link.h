@@ -20,14 +20,16 @@ class AgentLink {
 
   // To wait on; -1 if there is nothing to wait on, and poll() must be called now and then.
   int descriptor() const { return is_file_ ? -1 : stream_.get(); }
-  bool heard() const { return heard_; }
+  void tell_if_unheard();
 
-  // Passes on the frames that have arrived. Damage is noted in the recording, and skipped.
-  void poll(const std::function<void(Frame)>& take);
+  // Passes on the frames that have arrived, but for files, which it stores under `machine`.
+  // Damage is noted in the recording, and skipped.
+  void poll(std::int32_t machine, const std::function<void(Frame)>& take);
 
  private:
   void open();
-  void pass_frames(const std::function<void(Frame)>& take);
+  std::optional<Frame> next_frame();
+  void collect(std::int32_t machine, const FilePart& part);
 
   Recorder& recorder_;
   std::string path_;
@@ -36,9 +38,7 @@ class AgentLink {
   bool heard_ = false;
   bool told_damage_ = false;
   FrameReader frames_;
+  std::vector<std::uint8_t> file_;
 };
-
-// The record that keeps a part of a guest's file.
-sideband::Private file_record(std::int32_t machine, const FilePart& part);
 
 }  // namespace hwtrace::capture::guest

@@ -11,8 +11,8 @@
 namespace hwtrace::capture::guest {
 
 inline constexpr std::string_view agent_port_name = "hwtrace.agent";
-inline constexpr std::size_t max_frame_size = 1 << 20;
-inline constexpr std::size_t max_part_size = 56 << 10;  // of a file, of code or of kallsyms
+inline constexpr std::size_t max_frame_size = 32 << 20;  // kallsyms comes whole
+inline constexpr std::size_t max_part_size = 256 << 10;
 inline constexpr std::uint64_t max_guest_file_size = 256 << 20;
 
 // The first frame. All that was sent before it belongs to another run of the agent.

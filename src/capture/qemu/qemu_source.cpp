@@ -57,7 +57,7 @@ class QemuSource final : public Source {
   void take(const qemu::Message& message);
   void take(const guest::Hello& hello);
   void take(const guest::Watermark& watermark);
-  void take(const guest::FilePart& part);
+  void take(const guest::FilePart&) {}
   void take(sideband::Record record);
   void add_in_ticks(sideband::Record record);
   void add_private(VmRecord kind, Ticks time, Bytes body);
@@ -132,7 +132,7 @@ void QemuSource::begin_recording() {
   format.user = gate_.user;
   format.kernel = gate_.kernel;
   recorder_.begin(format);
-  add_private(VmRecord::emulated_machine, 0, bytes_of(recording::EmulatedMachine{pid_}));
+  add_private(VmRecord::emulated_machine, 0, bytes_of(recording::MachineIdentity{pid_}));
   add_in_ticks({.what = sideband::Note{.kind = sideband::NoteKind::slowed,
                                        .text = "the guest ran under QEMU's software emulation"}});
   threads_.emplace(rate_.ticks_in(agent_clock_tolerance),
@@ -186,10 +186,6 @@ void QemuSource::take(const guest::Watermark& watermark) {
   threads_->agent_watermark(clock_base_ + watermark.time);
 }
 
-void QemuSource::take(const guest::FilePart& part) {
-  add_in_ticks({.time = latest_, .what = guest::file_record(pid_, part)});
-}
-
 void QemuSource::take(sideband::Record record) {
   record.time += clock_base_;
   if (const auto* change = std::get_if<sideband::Switch>(&record.what)) {
@@ -210,7 +206,7 @@ void QemuSource::receive(std::chrono::milliseconds timeout) {
     take(*message);
   }
   if (agent_) {
-    agent_->poll([this](guest::Frame frame) {
+    agent_->poll(0, [this](guest::Frame frame) {
       std::visit([this](auto& content) { take(std::move(content)); }, frame);
     });
   }
@@ -239,9 +235,7 @@ void QemuSource::stop() {
   threads_->release_all();
   channel_.reset();
   if (buffers_.empty()) recorder_.tell("QEMU started no emulated CPU, so there is no trace");
-  if (agent_ && !agent_->heard()) {
-    recorder_.tell("nothing came from hwtrace-agent; start it in the guest, as root");
-  }
+  if (agent_) agent_->tell_if_unheard();
   agent_.reset();
 }
 
