@@ -102,6 +102,7 @@ enum class NoteKind : std::uint16_t {
   remark = 9,         // text: anything else that a reader should be told
   kallsyms = 10,      // text: whole lines of the kallsyms of the task's machine; more may follow
   guest_clock = 11,   // of the vCPU that the task runs. value: TSC offset; text: scale, if not 1
+  cr3_mappings = 12,  // text: whole lines in the form of simple-pt's ptout.sideband
 };
 
 struct Note {

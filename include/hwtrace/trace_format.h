@@ -62,6 +62,7 @@ struct TraceFormat {
   // If not empty the trace is CoreSight. For each CPU: the magic number of its kind of unit, its
   // number, how many registers follow, and those, as in perf's AUXTRACE_INFO.
   std::vector<std::vector<std::uint64_t>> coresight_units;
+  bool coresight_unframed = false;  // one unit's bytes, not 16-byte frames
 };
 
 }  // namespace hwtrace

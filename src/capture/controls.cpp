@@ -244,6 +244,11 @@ void Controls::check_against(const std::string& program) {
   }
 }
 
+bool Controls::all_found() const {
+  const std::lock_guard lock(state_->mutex);
+  return std::ranges::all_of(state_->wanted, &State::Wanted::found);
+}
+
 void Controls::check_all_found() const {
   const std::lock_guard lock(state_->mutex);
   for (const State::Wanted& name : state_->wanted) {

@@ -34,6 +34,7 @@ class Controls {
 
   // Throws for a name that the program shows to be of no use, before it has run.
   void check_against(const std::string& program);
+  bool all_found() const;
   // Throws if a name was in nothing that was mapped.
   void check_all_found() const;
 

@@ -105,6 +105,10 @@ std::string with_fix(const Availability& availability) {
   return availability.detail + (availability.fix.empty() ? "" : "; " + availability.fix);
 }
 
+std::string lack_text(const SourceType& type, const char* option) {
+  return fmt::format("the {} source does not support {}", type.name, option);
+}
+
 Choice choose_named(const std::vector<SourceType>& sources, const RecordOptions& options) {
   const auto type = std::ranges::find(sources, options.source, &SourceType::name);
   if (type == sources.end()) {
@@ -113,7 +117,7 @@ Choice choose_named(const std::vector<SourceType>& sources, const RecordOptions&
     fail_usage("there is no source '{}'; the sources are {}", options.source, names);
   }
   if (const char* option = unsupported_option(type->capabilities, options)) {
-    fail_usage("the {} source does not support {}", type->name, option);
+    throw UsageError(lack_text(*type, option));
   }
   const Availability availability = type->probe();
   if (!availability.usable)
@@ -126,19 +130,22 @@ Choice choose_best(std::vector<SourceType> sources, const RecordOptions& options
   std::ranges::stable_sort(sources, std::greater(), &SourceType::preference);
   std::string passed_over;  // the best of them, in brief
   std::string unusable;
-  std::string unable;
   for (const SourceType& type : sources) {
     const char* option = unsupported_option(type.capabilities, options);
+    if (option != nullptr && &type != &sources.front()) continue;
     const Availability availability = type.probe();
     if (availability.usable && option == nullptr) {
       return {type, passed_over.empty() ? availability.detail : passed_over};
     }
-    const std::string lack = option ? fmt::format("{} does not support {}", type.name, option) : "";
-    if (passed_over.empty()) passed_over = availability.usable ? lack : availability.detail;
-    if (availability.usable) unable += "; " + lack;
+    if (passed_over.empty()) passed_over = availability.usable ? lack_text(type, option) : availability.detail;
     if (option == nullptr && unusable.empty()) {
       unusable = fmt::format("; {} does, but {}", type.name, with_fix(availability));
     }
+  }
+  std::string unable;
+  for (const SourceType& type : sources) {
+    const char* option = unsupported_option(type.capabilities, options);
+    if (option != nullptr && unable.empty() && type.probe().usable) unable = "; " + lack_text(type, option);
   }
   const std::string causes = unable + unusable;
   fail("no usable source supports these options{} (see 'hwtrace doctor')",

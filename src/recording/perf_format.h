@@ -266,7 +266,7 @@ inline constexpr std::uint32_t private_magic = 0x72747768;  // "hwtr"
 inline constexpr std::size_t min_private_record_size = 80;  // perf 7 warns of a shorter one
 
 // The kinds from 16 to 31 are in vm_records.h.
-enum class PrivateKind : std::uint16_t { note = 1, code = 2 };
+enum class PrivateKind : std::uint16_t { note = 1, code = 2, kernel_code = 3 };
 
 struct PrivateHeader {
   std::uint32_t magic = private_magic;
@@ -287,6 +287,13 @@ struct NoteBody {  // then the text
 struct CodeBody {  // then the name, then the code, with nothing between
   std::uint32_t name_size = 0;
   std::uint32_t code_size = 0;
+};
+
+struct KernelCodeBody {  // then the code, which holds from `time` on
+  std::uint64_t time = 0;
+  std::uint64_t start = 0;
+  std::int32_t machine = 0;
+  std::uint32_t size = 0;
 };
 
 // An MMAP2 maps copied code by naming the recording itself, so that perf finds the bytes too. The

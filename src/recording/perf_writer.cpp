@@ -79,10 +79,11 @@ void PerfWriter::write_trace(StreamPosition& stream, Bytes bytes, Bytes more, Ti
   const std::uint64_t size = bytes.size() + more.size();
   if (size == 0) return;
   const std::uint64_t padded = align_up(size, 8);
+  const std::uint64_t flags = format_.coresight_unframed ? perf::aux_flag::unframed : 0;
   perf::Builder out;
   out.begin(perf::RecordType::aux)
-      .put(snapshots_ ? perf::AuxBody{stream.offset + size, size, perf::aux_flag::overwrite}
-                      : perf::AuxBody{stream.offset, size, 0})
+      .put(snapshots_ ? perf::AuxBody{stream.offset + size, size, flags | perf::aux_flag::overwrite}
+                      : perf::AuxBody{stream.offset, size, flags})
       .end(trailer_of(stream, 0));
   const std::uint64_t record_offset = end_ + out.size();
   out.begin(perf::RecordType::auxtrace)
@@ -171,6 +172,7 @@ void PerfWriter::declare(const sideband::Record& record, const sideband::Virtual
 }
 
 void PerfWriter::write_code(const sideband::Record& record, const sideband::Code& code) {
+  if (code.kernel) return write_kernel_code(record, code);
   const std::string_view name = std::string_view(code.name).substr(0, max_code_name);
   const std::size_t code_offset = sizeof(perf::RecordHeader) + sizeof(perf::PrivateHeader) +
                                   sizeof(perf::CodeBody) + name.size();
@@ -181,13 +183,25 @@ void PerfWriter::write_code(const sideband::Record& record, const sideband::Code
     const sideband::Mapping mapping{.start = code.start + from,
                                     .size = std::min(rest.size(), code_piece_size),
                                     .file_offset = stored + code_offset,
-                                    .path = path_,
-                                    .kernel = code.kernel};
+                                    .path = path_};
     perf::Builder out;
     put_mmap2(out, record, id_of(record.task), mapping,
               {.inode = perf::copied_code_inode, .generation = stored});
     append({out.bytes()});
   }
+}
+
+// perf takes a kernel MMAP2 that names a file for a module, so this code has none.
+void PerfWriter::write_kernel_code(const sideband::Record& record, const sideband::Code& code) {
+  perf::Builder out;
+  for (std::size_t from = 0; from < code.bytes.size(); from += code_piece_size) {
+    const auto size =
+        static_cast<std::uint32_t>(std::min(code.bytes.size() - from, code_piece_size));
+    out.begin(perf::PrivateKind::kernel_code)
+        .put(perf::KernelCodeBody{record.time, code.start + from, record.task.machine, size});
+    out.put_bytes(Bytes(code.bytes).subspan(from, size)).end();
+  }
+  append({out.bytes()});
 }
 
 // Returns the offset of a record with this content, which may be an earlier one.

@@ -47,6 +47,7 @@ class PerfWriter {
   void write_at(std::uint64_t offset, std::initializer_list<Bytes> parts);
   void declare(const sideband::Record& record, const sideband::VirtualCpu& cpu);
   void write_code(const sideband::Record& record, const sideband::Code& code);
+  void write_kernel_code(const sideband::Record& record, const sideband::Code& code);
   std::uint64_t store_code(std::string_view name, Bytes code);
   std::uint64_t id_of(const sideband::Task& task) const;
 

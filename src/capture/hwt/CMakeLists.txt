@@ -1,0 +1,1 @@
+hwtrace_capture_source()

@@ -1,0 +1,3 @@
+if(LINUX)
+  hwtrace_capture_source()
+endif()
