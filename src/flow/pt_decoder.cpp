@@ -106,7 +106,8 @@ std::uint64_t PtDecoder::time_unneeded_until() {
   if (task_.with_time) return 0;
   if (!task_.stream.timed) return trace_.size();
   // Where CR3 can change the context, the next deadline is not known ahead.
-  const bool one_context = task_.scene.contexts_of(task_.part.stream).size() == 1;
+  const bool one_context =
+      task_.scene.contexts_of(task_.part.stream).size() == 1 && !task_.scene.is_emulated();
   if (!clock_.has_tsc() || (rules_.cpu().cr3 != no_address && !one_context)) return 0;
   const Nanoseconds deadline =
       std::min({deadline_, until_, now_ < task_.from ? task_.from : end_of_time});

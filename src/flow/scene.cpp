@@ -286,6 +286,8 @@ std::span<const Context* const> Scene::contexts_of(std::size_t index) const {
   return contexts.all;
 }
 
+bool Scene::is_emulated() const { return state_->emulated.has_value(); }
+
 std::vector<const image::Module*> Scene::modules() const {
   std::vector<const image::Module*> all;
   const auto add = [&](std::span<const image::Module* const> some) {

@@ -44,6 +44,10 @@ class Scene {
   // Empty for CoreSight, whose trace names its own threads.
   std::span<const Context* const> contexts_of(std::size_t stream) const;
 
+  // Whether it is of the qemu source. contexts_of() then lists each thread once, though locate()
+  // gives it another context in each address space.
+  bool is_emulated() const;
+
   // All that are mapped anywhere, whether they ran or not.
   std::vector<const image::Module*> modules() const;
 
