@@ -22,9 +22,9 @@ constexpr unsigned wide = pt::max_outcomes;
 constexpr unsigned medium = 16;
 constexpr unsigned narrow = 8;
 constexpr unsigned wide_variety = 256;
-constexpr unsigned medium_variety = 1024;
+constexpr unsigned medium_variety = 8192;
 // For a key much wider than the walk that it stands for.
-constexpr unsigned waste_charge = 32;
+constexpr unsigned waste_charge = 16;
 
 // A tag has the form in bits 7:0, the code's tag in 39:8, the number of the few outcomes in
 // 44:40, and those from bit 63 down. The form of a closed step is the kind of its packet.
