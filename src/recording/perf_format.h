@@ -266,7 +266,7 @@ inline constexpr std::uint32_t private_magic = 0x72747768;  // "hwtr"
 inline constexpr std::size_t min_private_record_size = 80;  // perf 7 warns of a shorter one
 
 // The kinds from 16 to 31 are in vm_records.h.
-enum class PrivateKind : std::uint16_t { note = 1, code = 2, kernel_code = 3 };
+enum class PrivateKind : std::uint16_t { note = 1, code = 2, kernel_code = 4 };
 
 struct PrivateHeader {
   std::uint32_t magic = private_magic;

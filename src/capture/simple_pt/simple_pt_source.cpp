@@ -33,8 +33,12 @@ std::string period_setting(std::uint64_t config, bool on, unsigned shift) {
 class SimplePtSource final : public Source {
  public:
   SimplePtSource(Recorder& recorder, System& system)
-      : recorder_(recorder), options_(recorder.options()), system_(system), target_(recorder),
-        driver_(system), unit_(pt_capabilities_by_cpuid(system)) {}
+      : recorder_(recorder),
+        options_(recorder.options()),
+        system_(system),
+        target_(recorder),
+        driver_(system),
+        unit_(pt_capabilities_by_cpuid(system)) {}
 
   ~SimplePtSource() override {
     try {
@@ -109,12 +113,15 @@ class SimplePtSource final : public Source {
   void check_unused() {
     if (driver_.is_tracing()) {
       fail("Intel PT is already in use: simple-pt is tracing; {}",
-           settings_before_arming(system_) ? "use --collect or --disarm" : "stop it with 'sptcmd --disable'");
+           settings_before_arming(system_) ? "use --collect or --disarm"
+                                           : "stop it with 'sptcmd --disable'");
     }
     for (const CpuTrace& trace : cpus_) {
-      const UniqueFd registers = system_.open(fmt::format("/dev/cpu/{}/msr", trace.ring.cpu), O_RDONLY);
+      const UniqueFd registers =
+          system_.open(fmt::format("/dev/cpu/{}/msr", trace.ring.cpu), O_RDONLY);
       std::uint64_t control = 0;
-      if (pread(registers.get(), &control, sizeof control, rtit_ctl_msr) > 0 && (control & rtit::enable) != 0) {
+      if (pread(registers.get(), &control, sizeof control, rtit_ctl_msr) > 0 &&
+          (control & rtit::enable) != 0) {
         fail("Intel PT is already in use on CPU {}; end the perf or gdb session", trace.ring.cpu);
       }
     }
@@ -128,7 +135,8 @@ class SimplePtSource final : public Source {
         {"dis_retc", options_.return_compression ? "0" : "1"},
         {"disable_branch", options_.branches ? "N" : "Y"},
         {"mtc_freq", period_setting(config, (config & rtit::mtc) != 0, rtit::mtc_period_shift)},
-        {"cyc_thresh", period_setting(config, (config & rtit::cyc) != 0, rtit::cyc_threshold_shift)},
+        {"cyc_thresh",
+         period_setting(config, (config & rtit::cyc) != 0, rtit::cyc_threshold_shift)},
         {"psb_freq", period_setting(config, unit_.psb_periods != 0, rtit::psb_period_shift)},
         {"print_panic_psbs", std::to_string(options_.panic_psbs)}};
     if (options_.panic_psbs != 0 && driver_.get("pt_num_buffers") != "1") {
@@ -137,7 +145,8 @@ class SimplePtSource final : public Source {
     select_process(values);
     select_addresses(values);
     Settings settings = plain_settings();
-    for (auto& [parameter, value] : settings) value = values.try_emplace(parameter, value).first->second;
+    for (auto& [parameter, value] : settings)
+      value = values.try_emplace(parameter, value).first->second;
     return settings;
   }
 
@@ -145,8 +154,10 @@ class SimplePtSource final : public Source {
   // alone is traced with all else that runs, so that its children are too.
   void select_process(std::map<std::string, std::string>& values) const {
     if (!options_.pid && options_.comm.empty()) return;
-    if (!unit_.cr3_filter) fail("{}: this CPU's trace unit cannot filter by process", options_.pid ? "--pid" : "--comm");
-    if (options_.pid && !options_.comm.empty()) fail_usage("the simple-pt source does not support --comm with --pid");
+    if (!unit_.cr3_filter)
+      fail("{}: this CPU's trace unit cannot filter by process", options_.pid ? "--pid" : "--comm");
+    if (options_.pid && !options_.comm.empty())
+      fail_usage("the simple-pt source does not support --comm with --pid");
     if (options_.pid == 1) fail_usage("the simple-pt source does not support --pid 1");
     values["cr3_filter"] = std::to_string(options_.pid.value_or(1));
     values["comm_filter"] = options_.comm.substr(0, 15);
@@ -155,15 +166,18 @@ class SimplePtSource final : public Source {
   void select_addresses(std::map<std::string, std::string>& values) {
     const pt::Gate gate = gate_known_at_start(recorder_, kernel_ ? kernel_->symbols() : "");
     unsigned index = 0;
-    for (const HardwareRange& range : hardware_ranges(gate, std::min(driver_address_ranges, unit_.address_ranges))) {
+    for (const HardwareRange& range :
+         hardware_ranges(gate, std::min(driver_address_ranges, unit_.address_ranges))) {
       values[fmt::format("addr{}_start", index)] = std::to_string(range.range.first);
       values[fmt::format("addr{}_end", index)] = std::to_string(range.range.last);
-      values[fmt::format("addr{}_cfg", index++)] = range.stops ? "2" : "1";
+      values[fmt::format("addr{}_cfg", index++)] = std::to_string(range.stops ? 2 : 1);
     }
-    for (const auto& [parameter, places] : {std::pair("trace_start", &gate.starts), std::pair("trace_stop", &gate.stops)}) {
+    for (const auto& [parameter, places] :
+         {std::pair("trace_start", &gate.starts), std::pair("trace_stop", &gate.stops)}) {
       if (places->empty()) continue;
       if (places->size() > 1 || places->front() >> 63 == 0) {
-        fail_usage("the simple-pt source takes one --start-at and one --stop-at, both in the kernel");
+        fail_usage(
+            "the simple-pt source takes one --start-at and one --stop-at, both in the kernel");
       }
       values[parameter] = std::to_string(places->front());
     }
@@ -179,10 +193,12 @@ class SimplePtSource final : public Source {
   void resume() {
     if (driver_.get("pt_num_buffers") != "1") {
       for (CpuTrace& trace : cpus_) {
-        std::ranges::copy(trace.ring.memory.bytes().last(trace.end_at_start.size()), trace.end_at_start.begin());
+        std::ranges::copy(trace.ring.memory.bytes().last(trace.end_at_start.size()),
+                          trace.end_at_start.begin());
       }
     }
-    if (const std::string trigger = driver_.get("trace_start"); trigger != "0") driver_.set("trace_start", trigger);
+    if (const std::string trigger = driver_.get("trace_start"); trigger != "0")
+      driver_.set("trace_start", trigger);
     driver_.set("start", "1");
   }
 
@@ -197,10 +213,13 @@ class SimplePtSource final : public Source {
     const Bytes ring = trace.ring.memory.bytes();
     const std::uint64_t offset = std::min(driver_.offset(trace.ring.cpu), ring.size());
     const std::size_t unwritten = std::min(trace.end_at_start.size(), ring.size() - offset);
-    const bool wrapped = !std::ranges::equal(ring.last(unwritten), Bytes(trace.end_at_start).last(unwritten));
+    const bool wrapped =
+        !std::ranges::equal(ring.last(unwritten), Bytes(trace.end_at_start).last(unwritten));
     if (wrapped && options_.ring_size == 0 && sideband_) {
-      recorder_.tell(fmt::format("simple-pt kept only the last {} of CPU {}; load it with a higher pt_buffer_order for more",
-                                 size_option_text(ring.size()), trace.ring.cpu));
+      recorder_.tell(
+          fmt::format("simple-pt kept only the last {} of CPU {}; load it with a higher "
+                      "pt_buffer_order for more",
+                      size_option_text(ring.size()), trace.ring.cpu));
     }
     if (drained_ || (wrapped && sideband_)) trace.buffer->mark_loss();
     trace.buffer->write(wrapped ? ring.subspan(offset) : Bytes{}, ring.first(offset));
@@ -215,16 +234,21 @@ class SimplePtSource final : public Source {
 
   void arm() {
     // After a suspend the driver has stopped, and the first arming's settings are still the ones.
-    if (!remember_arming(system_, settings_before_arming(system_).value_or(earlier_.value_or(Settings{})))) {
-      recorder_.tell("tracefs is not mounted at /sys/kernel/tracing, so user code will show as gaps");
+    if (!remember_arming(system_,
+                         settings_before_arming(system_).value_or(earlier_.value_or(Settings{})))) {
+      recorder_.tell(
+          "tracefs is not mounted at /sys/kernel/tracing, so user code will show as gaps");
     }
     resume();
     earlier_.reset();
-    recorder_.tell("simple-pt is tracing; 'hwtrace record --collect' saves the trace, and 'hwtrace record --disarm' ends it");
+    recorder_.tell(
+        "simple-pt is tracing; 'hwtrace record --collect' saves the trace, and 'hwtrace record "
+        "--disarm' ends it");
   }
 
   void collect() {
-    if (!settings_before_arming(system_)) fail("nothing is armed; run 'hwtrace record --arm' first");
+    if (!settings_before_arming(system_))
+      fail("nothing is armed; run 'hwtrace record --arm' first");
     const TraceFormat format = armed_format();
     begin(format);
     const bool was_tracing = driver_.is_tracing();
@@ -235,14 +259,20 @@ class SimplePtSource final : public Source {
   }
 
   TraceFormat armed_format() {
-    const auto number = [this](const char* parameter) { return std::stoul(driver_.get(parameter)); };
-    RecordOptions armed{.user = number("user") != 0, .kernel = number("kernel") != 0, .timing = Timing::none,
-                        .return_compression = number("dis_retc") == 0, .branches = driver_.get("disable_branch") == "N"};
+    const auto number = [this](const char* parameter) {
+      return std::stoul(driver_.get(parameter));
+    };
+    RecordOptions armed{.user = number("user") != 0,
+                        .kernel = number("kernel") != 0,
+                        .timing = Timing::none,
+                        .return_compression = number("dis_retc") == 0,
+                        .branches = driver_.get("disable_branch") == "N"};
     if (number("mtc_freq") != 0) armed.mtc_period = number("mtc_freq") - 1;
     if (number("cyc_thresh") != 0) armed.timing = Timing::cycles;
     TraceFormat format = pt_format(system_, unit_, armed, std::bit_floor(ring_size()));
     // The reports of ftrace are on the same clock as perf's.
-    format.rate = perf::SidebandWatch(system_, {.cpus = {cpus_.front().ring.cpu}}, {.tasks = false}).rate();
+    format.rate =
+        perf::SidebandWatch(system_, {.cpus = {cpus_.front().ring.cpu}}, {.tasks = false}).rate();
     return format;
   }
 
@@ -270,7 +300,8 @@ class SimplePtSource final : public Source {
 
 Availability probe_simple_pt(System& system) {
   if (system.open(device_path, O_RDONLY)) return {true, "the simple-pt module is loaded"};
-  if (errno == EACCES) return {false, fmt::format("only root may open {}", device_path), "run as root"};
+  if (errno == EACCES)
+    return {false, fmt::format("only root may open {}", device_path), "run as root"};
   if (!pt_capabilities_by_cpuid(system).present) return {false, "this machine has no Intel PT"};
   return {false, "the simple-pt module is not loaded", "'sudo modprobe simple-pt'"};
 }
@@ -281,11 +312,24 @@ SourceType simple_pt_source(System& system) {
   return {.name = "simple-pt",
           .summary = "Intel PT on every CPU, through the simple-pt module",
           .preference = 5,
-          .capabilities = {.command = true, .pid = true, .cpus = true, .kernel = true, .comm = true,
-                           .cycles = true, .periods = true, .no_return_compression = true,
-                           .no_branches = true, .filter = true, .stop_in = true, .start_stop = true, .arming = true},
+          .capabilities = {.command = true,
+                           .pid = true,
+                           .cpus = true,
+                           .kernel = true,
+                           .comm = true,
+                           .cycles = true,
+                           .periods = true,
+                           .no_return_compression = true,
+                           .no_branches = true,
+                           .filter = true,
+                           .stop_in = true,
+                           .start_stop = true,
+                           .arming = true},
           .probe = [&system] { return probe_simple_pt(system); },
-          .create = [&system](Recorder& recorder) { return std::make_unique<SimplePtSource>(recorder, system); }};
+          .create =
+              [&system](Recorder& recorder) {
+                return std::make_unique<SimplePtSource>(recorder, system);
+              }};
 }
 
 }  // namespace hwtrace::capture
