@@ -11,6 +11,7 @@ namespace hwtrace::cli {
 struct Reading {
   std::string path = "hwtrace.data";
   OpenOptions open;
+  WithoutTrace without_trace = WithoutTrace::refuse;
   Query query;
   Delivery delivery;
   RowFormat rows;
@@ -36,7 +37,7 @@ std::vector<std::string> inputs_of(const Reading& reading);
 inline int run_reading(const Reading& reading,
                        const std::function<Findings(const Trace&, const Query&, Output&)>& answer) {
   return deliver(reading.delivery, inputs_of(reading), [&](Output& out, const Progress& progress) {
-    const Trace trace = Trace::open(reading.path, reading.open);
+    const Trace trace = Trace::open(reading.path, reading.open, reading.without_trace);
     Query query = reading.query;
     query.progress = progress;
     Findings findings = answer(trace, query, out);

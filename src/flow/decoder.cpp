@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <queue>
 
-#include "base/fail.h"
 #include "base/parallel.h"
+#include "flow/coresight.h"
 #include "flow/pt_decoder.h"
 #include "flow/selection.h"
 #include "flow/sink_adapters.h"
@@ -63,7 +63,9 @@ struct Decoder::State {
   Lane open(const StreamPart& part, const Piece& piece, Sink& sink, bool with_time) {
     const recording::Stream& stream = stream_of(part);
     Lane lane;
-    if (stream.protocol != recording::Protocol::intel_pt) fail("this protocol has no decoder");
+    if (stream.protocol == recording::Protocol::coresight) {
+      return {.decoder = make_coresight_decoder(scene, part.stream, arm, sink)};
+    }
     if (stream.timed && stream.cpu != -1 && scene.switch_address() != no_address) {
       lane.adapter = std::make_unique<SwitchAligningSink>(sink, scene, part.stream);
     }
@@ -94,6 +96,7 @@ struct Decoder::State {
   Resume resume;
   BlockStore store;
   PtKnowledge pt;
+  ArmCode arm{store};
   CountingSink counter;
 };
 

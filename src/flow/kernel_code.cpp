@@ -63,10 +63,13 @@ KernelCode::KernelCode(const MachineFiles& files, std::span<const Change* const>
   const FileMapping* text = kernel_text_in(changes);
   kallsyms_text_ = read_kallsyms(text);
   kallsyms_ = image::Kallsyms(kallsyms_text_);
-  whole_ = &module_of(files.id == 0 ? "[kernel]" : "[guest.kernel]", 0, ~Address{0});
   const auto vmlinux = find_vmlinux(text);
   if (vmlinux != nullptr) vmlinux_ = &catalog_.given_file(files.finder, vmlinux);
   find_core();
+  has_copies_ = std::ranges::any_of(changes, [](const Change* change) {
+    return std::holds_alternative<recording::CopiedCode>(change->what);
+  });
+  whole_ = &module_of(files.id == 0 ? "[kernel]" : "[guest.kernel]", 0, ~Address{0});
   if (text != nullptr) {
     map_layout(0, {text->start, text->start + text->size, whole_, 0, memory_, text->start});
   }
@@ -80,6 +83,7 @@ KernelCode::KernelCode(const MachineFiles& files, std::span<const Change* const>
   }
   if (vmlinux_ != nullptr) map_vmlinux(text);
   map_over_time(changes);
+  is_known_ = !changes.empty() || !cores_.empty() || vmlinux_ != nullptr;
 }
 
 std::string KernelCode::read_kallsyms(const FileMapping* text) const {
@@ -169,8 +173,11 @@ void KernelCode::map_layout(Nanoseconds time, const image::Mapping& mapping) {
 }
 
 const image::Module& KernelCode::module_of(std::string name, Address start, Address end) {
-  return catalog_.make<image::TableModule>(
+  auto& module = catalog_.make<image::TableModule>(
       std::move(name), [this, start, end](image::SymbolTable& table) { kallsyms_.fill(table, start, end); });
+  const bool has_code = has_copies_ || !cores_.empty() || (start == 0 && vmlinux_ != nullptr);
+  if (!has_code) module.set_problem(memory_->why_missing());
+  return module;
 }
 
 // A .ko file is not used: its calls and jumps are not yet relocated.

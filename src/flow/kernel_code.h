@@ -15,6 +15,8 @@ class KernelCode {
   const image::AddressSpace& space() const { return space_; }
   std::span<const image::Module* const> modules() const { return catalog_.modules(); }
   const image::Kallsyms& kallsyms() const { return kallsyms_; }
+  // False if neither the recording nor an option says anything of this kernel.
+  bool is_known() const { return is_known_; }
   // The run-time address of a symbol of the kernel itself.
   std::optional<Address> address_of(std::string_view name) const;
 
@@ -35,6 +37,8 @@ class KernelCode {
   image::Kallsyms kallsyms_;
   SuppliedCode::Files cores_;
   const image::Code* memory_ = nullptr;  // by address; it may have no bytes, but says why
+  bool is_known_ = false;
+  bool has_copies_ = false;
   const image::Module* whole_ = nullptr;
   const image::ElfModule* vmlinux_ = nullptr;
   Address vmlinux_bias_ = 0;

@@ -77,6 +77,15 @@ Machine::Thread Machine::running_on(std::int32_t cpu, Nanoseconds time, Nanoseco
   return thread_at(tid, time, until, pid);
 }
 
+std::vector<Machine::Thread> Machine::latest_threads() const {
+  std::vector<Thread> all;
+  for (const auto& [tid, thread] : threads_) {
+    if (tid != -1) all.push_back(thread.latest());
+  }
+  std::ranges::sort(all, {}, [](const Thread& thread) { return std::pair(thread.pid, thread.tid); });
+  return all;
+}
+
 const KernelCode& Machine::kernel() const {
   std::call_once(kernel_built_, [this] { kernel_.emplace(files_, kernel_changes_); });
   return *kernel_;

@@ -33,6 +33,7 @@ class Machine {
   Thread thread_at(std::int32_t tid, Nanoseconds time, Nanoseconds& until, std::int32_t pid = -1) const;
   Thread running_on(std::int32_t cpu, Nanoseconds time, Nanoseconds& until) const;
 
+  std::vector<Thread> latest_threads() const;
   bool has_switches() const { return has_switches_; }
   const image::AddressSpace& unknown_space() const { return unknown_; }
   // Built on first use.

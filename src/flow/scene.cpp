@@ -298,9 +298,28 @@ std::vector<const image::Module*> Scene::modules() const {
   if (state_->emulated) add(state_->emulated->modules());
   for (const auto& [id, machine] : state_->machines) {
     add(machine.user_modules());
-    if (id == 0 ? recording().traces_kernel : id != recording::unknown_guest)
-      add(machine.kernel().modules());
+    const bool may_have_run = id == 0 ? recording().traces_kernel : id != recording::unknown_guest;
+    if (may_have_run && machine.kernel().is_known()) add(machine.kernel().modules());
   }
+  return all;
+}
+
+std::vector<ThreadName> Scene::threads() const {
+  std::vector<ThreadName> all;
+  for (const auto& [id, machine] : state_->machines) {
+    for (Machine::Thread thread : machine.latest_threads()) {
+      const auto real = recording().real_pids.find(thread.pid);
+      if (real != recording().real_pids.end()) thread.pid = thread.tid = real->second;
+      all.push_back({id, thread.pid, thread.tid, thread.comm});
+    }
+  }
+  return all;
+}
+
+std::vector<VirtualCpu> Scene::virtual_cpus() const {
+  std::vector<VirtualCpu> all;
+  all.reserve(state_->vcpus.size());
+  for (const auto& [tid, cpu] : state_->vcpus) all.push_back(cpu);
   return all;
 }
 

@@ -22,6 +22,13 @@ struct Stint {
   Nanoseconds until = end_of_time;   // ask again from this time on
 };
 
+struct ThreadName {
+  std::int32_t machine = 0;
+  std::int32_t pid = -1;
+  std::int32_t tid = -1;
+  std::string_view comm;  // its last
+};
+
 // A recording with its sideband worked out: who ran where and when, and with what code.
 // Safe to read from several threads, so any part of any stream can be decoded on its own.
 class Scene {
@@ -50,6 +57,10 @@ class Scene {
 
   // All that are mapped anywhere, whether they ran or not.
   std::vector<const image::Module*> modules() const;
+
+  // All that the sideband names, by machine, pid and tid.
+  std::vector<ThreadName> threads() const;
+  std::vector<recording::VirtualCpu> virtual_cpus() const;
 
  private:
   struct State;

@@ -28,6 +28,7 @@ class ElfModule final : public TableModule, public Code {
   std::string why_missing() const override;
 
   Bytes build_id() const override;
+  std::string problem() const override { return file() == nullptr ? failure_ : ""; }
   std::optional<SourceLine> line_at(Address address) const override;
   std::vector<SourceFrame> frames_at(Address address) const override;
   std::vector<LineRow> line_table() const override;

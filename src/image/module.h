@@ -61,6 +61,8 @@ class Module {
 
   virtual const std::string& path() const = 0;  // as the recording names it
   virtual Bytes build_id() const = 0;
+  // Why none of its code can be had, and the option that supplies it; else empty.
+  virtual std::string problem() const { return {}; }
   // Functions, by ascending address, one for each address.
   virtual std::span<const Symbol> symbols() const = 0;
   virtual const Symbol* symbol_at(Address module_address) const = 0;

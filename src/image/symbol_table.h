@@ -51,6 +51,7 @@ class TableModule : public Module {
 
   const std::string& path() const override { return path_; }
   Bytes build_id() const override { return build_id_; }
+  std::string problem() const override { return problem_; }
   std::span<const Symbol> symbols() const override { return table().all(); }
   const Symbol* symbol_at(Address address) const override { return table().at(address); }
   std::string_view name_of(const Symbol& symbol) const override { return table().name_of(symbol); }
@@ -58,11 +59,14 @@ class TableModule : public Module {
     return table().named(name);
   }
 
+  void set_problem(std::string problem) { problem_ = std::move(problem); }
+
  private:
   const SymbolTable& table() const;
 
   std::string path_;
   std::vector<std::uint8_t> build_id_;
+  std::string problem_;
   Loader loader_;
   mutable std::once_flag loaded_;
   mutable SymbolTable table_;

@@ -117,6 +117,7 @@ class SnapshotReader {
       fail("{} is past the limit of {} devices", recording_.name, limit::trace_units);
     }
     for (const auto& [key, file] : snapshot.section("device_list")) add_device(load_ini(file));
+    if (const std::uint64_t hertz = trace.number("timestamp", "frequency", 0)) recording_.rate = rate_of(hertz);
     std::map<std::string, std::string> buffers;  // the section of each
     for (const std::string& section : names_in_list(trace.needed_text("trace_buffers", "buffers"))) {
       if (!section.empty()) buffers[lowercase(trace.needed_text(section, "name"))] = section;

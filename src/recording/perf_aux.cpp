@@ -127,7 +127,7 @@ void AuxCollector::add_sample(const Sample& sample) {
 
 void AuxCollector::add_report(const AuxBody& report, const Origin& origin) {
   if (kind_ == AuxtraceKind::intel_pt && !(report.flags & (aux_flag::truncated | aux_flag::partial))) return;
-  reports_.push_back({report, origin.cpu, origin.task.tid});
+  reports_.push_back({report, origin.time, origin.cpu, origin.task.tid});
 }
 
 void AuxCollector::note_cut() {
@@ -204,6 +204,7 @@ void AuxCollector::finish_coresight(const Events& events, Recording& recording) 
   const bool snapshots = in.read<std::uint64_t>() != 0;
   std::vector<TraceUnit> units = read_trace_units(in, version, count);
   for (TraceUnit& unit : units) {
+    unit.has_virtual_time &= recording.rate.shift != 0;
     const auto reported = trace_ids_.find(unit.cpu);
     if (reported != trace_ids_.end()) unit.trace_id = reported->second & 0x7f;
   }
@@ -215,6 +216,8 @@ void AuxCollector::finish_coresight(const Events& events, Recording& recording) 
                                                            .tid = buffer.cpu < 0 ? buffer.tid : -1,
                                                            .coresight = {shared}});
     lay_out_bursts(buffer, snapshots, stream);
+    stream.time = recording.rate;
+    stream.timed = std::ranges::any_of(stream.coresight.bursts, [](const Burst& burst) { return burst.time != 0; });
   }
 }
 

@@ -32,6 +32,7 @@ class AuxCollector {
   };
   struct Report {
     AuxBody body;
+    Nanoseconds time = 0;
     std::int32_t cpu = -1;
     std::int32_t tid = -1;
   };

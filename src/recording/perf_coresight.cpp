@@ -21,11 +21,12 @@ TraceUnit unit_from(std::uint64_t magic, std::int32_t cpu, Cursor registers) {
     return unit;
   }
   for (const unsigned number : {0, 1, 2, 8}) unit.id[number] = next();
+  next();  // TRCAUTHSTATUS
   if (magic == ete_magic) {
     unit.kind = TraceUnit::Kind::ete;
-    next();  // TRCAUTHSTATUS
     unit.architecture = next();
   }
+  unit.has_virtual_time = !registers.at_end() && next() == 1;
   return unit;
 }
 
@@ -75,7 +76,7 @@ void lay_out_bursts(const AuxCollector::Buffer& buffer, bool snapshots, Stream& 
         stream.losses.push_back(base + from - piece.offset);
       }
       if (from >= to) continue;
-      bursts.push_back({base + from - piece.offset, to - from, framed, report->cpu, report->tid});
+      bursts.push_back({base + from - piece.offset, to - from, framed, report->cpu, report->tid, report->time});
       done = to;
     }
     if (bursts.size() == known && !(snapshots && end <= done)) {

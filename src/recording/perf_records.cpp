@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "recording/limits.h"
+#include "recording/readers.h"
 #include "recording/stored_file.h"
 #include "recording/vm_records.h"
 
@@ -176,6 +177,10 @@ void RecordParser::parse_private(Cursor in) {
   if (in.remaining() < sizeof(PrivateHeader)) return;
   const auto header = in.read<PrivateHeader>();
   if (header.magic != private_magic || header.kind == PrivateKind::code) return;
+  if (header.kind == PrivateKind::kernel_code) {
+    const auto code = in.read<KernelCodeBody>();
+    return add({{.machine = code.machine}, code.time}, CopiedCode{code.start, in.take(code.size)}, true);
+  }
   if (header.kind != PrivateKind::note) {
     recording_.private_records.push_back(
         {static_cast<std::uint16_t>(header.kind), header.version, in.rest()});
@@ -275,6 +280,11 @@ void RecordParser::finish() {
         "larger buffer (perf: -m)",
         lost_));
   }
+  std::string page_table_lines;
+  for (const Note& note : recording_.notes) {
+    if (note.kind == NoteKind::cr3_mappings) page_table_lines += note.text;
+  }
+  if (!page_table_lines.empty()) read_simple_pt_sideband(recording_, recording_.keep(page_table_lines));
   recording_.sort_sideband();
   collect_stored_files(recording_);
   add_guest_clocks();

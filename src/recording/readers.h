@@ -29,6 +29,8 @@ void read_simple_pt_buffers(Recording& recording, const std::string& prefix);
 // Applies PREFIX.cpuid and PREFIX.sideband to the streams.
 void read_simple_pt_files(Recording& recording, const std::string& prefix);
 void read_simple_pt_text(Recording& recording, std::string_view cpuid, std::string_view sideband);
+// Only its mappings. `sideband` must outlive the recording.
+void read_simple_pt_sideband(Recording& recording, std::string_view sideband);
 
 // Adds a stream for each of simple-pt's dumps in a kernel log. Returns whether there was one.
 bool read_kernel_log(Recording& recording, std::string_view log);

@@ -12,6 +12,7 @@
 namespace hwtrace::recording {
 namespace {
 
+constexpr std::int32_t first_made_up_pid = 1 << 30;  // above any real one
 constexpr std::uint64_t bus_hertz = 100'000'000;
 
 struct UnitFacts {
@@ -75,7 +76,7 @@ std::optional<SidebandLine> parse_mapping_line(std::string_view line) {
 
 // Each page table becomes a process of its own, since exec keeps the pid but not the code.
 void add_mapping(Recording& recording, const SidebandLine& line) {
-  const auto next_pid = static_cast<std::int32_t>(recording.page_tables.size() + 1);
+  const auto next_pid = static_cast<std::int32_t>(recording.page_tables.size() + first_made_up_pid);
   const auto [table, is_new] = recording.page_tables.try_emplace(line.cr3 & ~Address{0xfff}, next_pid);
   const Task task{table->second, table->second};
   if (recording.changes.size() >= limit::changes) {
@@ -158,6 +159,11 @@ void read_simple_pt_buffers(Recording& recording, const std::string& prefix) {
     recording.why_no_trace = fmt::format(
         "there is no {}N with trace in it; record one with 'sptcmd CMD' or 'hwtrace record -- CMD'", stem);
   }
+}
+
+void read_simple_pt_sideband(Recording& recording, std::string_view sideband) {
+  UnitFacts ignored;
+  read_sideband(recording, sideband, ignored);
 }
 
 void read_simple_pt_text(Recording& recording, std::string_view cpuid, std::string_view sideband) {

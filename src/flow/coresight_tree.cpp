@@ -1,0 +1,155 @@
+#include "flow/coresight_tree.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/fail.h"
+
+namespace hwtrace::flow {
+namespace {
+
+using UnitKind = recording::TraceUnit::Kind;
+
+constexpr std::size_t frame_size = OCSD_DFRMTR_FRAME_SIZE;
+constexpr std::size_t max_packet_text = 1024;
+
+// OpenCSD keeps its trees and kinds of decoder in lists that it does not lock.
+std::mutex& opencsd_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+ocsd_trace_protocol_t protocol_of(UnitKind kind) {
+  if (kind == UnitKind::etm3) return OCSD_PROTOCOL_ETMV3;
+  return kind == UnitKind::ptm ? OCSD_PROTOCOL_PTM : OCSD_PROTOCOL_ETMV4I;
+}
+
+}  // namespace
+
+CoreSightTree::CoreSightTree(const recording::Stream& stream, const recording::Burst& burst, const Client& client)
+    : client_(client), burst_(burst), bytes_(stream.bytes.contiguous_at(burst.offset)) {
+  const std::size_t size = std::min<std::uint64_t>(bytes_.size(), burst.size);
+  bytes_ = bytes_.first(burst.framed ? size - size % frame_size : size);
+  const std::scoped_lock lock(opencsd_mutex());
+  // Its one error log is not locked either, so it must take nothing.
+  [[maybe_unused]] static const ocsd_err_t quiet = ocsd_def_errlog_init(OCSD_ERR_SEV_NONE, 0);
+  tree_ = ocsd_create_dcd_tree(burst.framed ? OCSD_TRC_SRC_FRAME_FORMATTED : OCSD_TRC_SRC_SINGLE,
+                               OCSD_DFRMTR_FRAME_MEM_ALIGN | OCSD_DFRMTR_RESET_ON_4X_FSYNC);
+  if (tree_ == nullptr) fail("OpenCSD cannot make a decoder");
+  // Units with different sinks can share a trace id, so the burst's own unit goes first.
+  const std::vector<Unit>& units = *stream.coresight.units;
+  const auto own = std::ranges::find(units, burst.cpu, &Unit::cpu);
+  if (own != units.end()) add_decoder(*own);
+  for (const Unit& unit : units) {
+    if (burst.framed || sources_.empty()) add_decoder(unit);
+  }
+  if (client.on_packet) return;
+  ocsd_dt_set_gen_elem_outfn(tree_, take_element, this);
+  ocsd_dt_add_callback_trcid_mem_acc(tree_, 0, ~Address{0}, OCSD_MEM_SPACE_ANY, give_code, this);
+}
+
+CoreSightTree::~CoreSightTree() {
+  const std::scoped_lock lock(opencsd_mutex());
+  ocsd_destroy_dcd_tree(tree_);
+}
+
+void CoreSightTree::add_decoder(const Unit& unit) {
+  if (units_[unit.trace_id] != nullptr || (burst_.framed && !OCSD_IS_VALID_CS_SRC_ID(unit.trace_id))) return;
+  const ocsd_core_profile_t profile = unit.is_microcontroller ? profile_CortexM : profile_CortexA;
+  const auto& id = unit.id;
+  // From ETMv4.3 on a core can have pointer authentication, whose branches older ones lack.
+  const bool may_authenticate = (id[1] >> 4 & 0xf) >= 3;
+  const ocsd_etmv3_cfg etm3{id[0], unit.config, id[1], unit.trace_id, ARCH_V7, profile};
+  const ocsd_ptm_cfg ptm{id[0], unit.config, id[1], unit.trace_id, ARCH_V7, profile};
+  const ocsd_etmv4_cfg etm4{id[0], id[1], id[2], id[8], id[9], id[10], id[11], id[12], id[13],
+                            unit.config, unit.trace_id, may_authenticate ? ARCH_AA64 : ARCH_V8, profile};
+  const ocsd_ete_cfg ete{id[0], id[1], id[2], id[8], unit.architecture, unit.config, unit.trace_id, ARCH_AA64, profile};
+  const std::array<std::pair<const char*, const void*>, 4> by_kind = {
+      {{OCSD_BUILTIN_DCD_ETMV3, &etm3}, {OCSD_BUILTIN_DCD_PTM, &ptm}, {OCSD_BUILTIN_DCD_ETMV4I, &etm4},
+       {OCSD_BUILTIN_DCD_ETE, &ete}}};
+  const auto [name, config] = by_kind[static_cast<std::size_t>(unit.kind)];
+  const int flags = client_.on_packet ? OCSD_CREATE_FLG_PACKET_PROC : OCSD_CREATE_FLG_FULL_DECODER;
+  unsigned char channel = 0;
+  if (ocsd_dt_create_decoder(tree_, name, flags, config, &channel) != OCSD_OK) return;
+  units_[unit.trace_id] = &unit;
+  const Source& source = sources_.emplace_back(Source{this, &unit});
+  if (client_.on_packet) {
+    ocsd_dt_attach_packet_callback(tree_, channel, OCSD_C_API_CB_PKT_SINK,
+                                   reinterpret_cast<void*>(take_packet), &source);
+  }
+}
+
+const CoreSightTree::Unit* CoreSightTree::unit_with(std::uint8_t trace_id) const {
+  return burst_.framed ? units_[trace_id % units_.size()] : sources_.front().unit;
+}
+
+template <typename Call>
+ocsd_datapath_resp_t CoreSightTree::guarded(Call call) noexcept {
+  try {
+    if (!failure_) call();
+  } catch (...) {
+    failure_ = std::current_exception();
+  }
+  return failure_ ? OCSD_RESP_FATAL_SYS_ERR : OCSD_RESP_CONT;
+}
+
+ocsd_datapath_resp_t CoreSightTree::take_element(const void* self, ocsd_trc_index_t index, std::uint8_t trace_id,
+                                                 const ocsd_generic_trace_elem* element) {
+  auto& tree = *static_cast<CoreSightTree*>(const_cast<void*>(self));
+  return tree.guarded([&] {
+    const Unit* unit = tree.unit_with(trace_id);
+    if (unit != nullptr) tree.client_.on_element(*unit, tree.burst_.offset + index, *element);
+  });
+}
+
+ocsd_datapath_resp_t CoreSightTree::take_packet(const void* source, ocsd_datapath_op_t operation,
+                                                ocsd_trc_index_t index, const void* packet) {
+  if (operation != OCSD_OP_DATA) return OCSD_RESP_CONT;
+  const Source& from = *static_cast<const Source*>(source);
+  std::array<char, max_packet_text> text;
+  text[0] = '\0';
+  ocsd_pkt_str(protocol_of(from.unit->kind), packet, text.data(), text.size());
+  return from.tree->guarded(
+      [&] { from.tree->client_.on_packet(*from.unit, from.tree->burst_.offset + index, text.data()); });
+}
+
+std::uint32_t CoreSightTree::give_code(const void* self, ocsd_vaddr_t address, ocsd_mem_space_acc_t /*space*/,
+                                       std::uint8_t trace_id, std::uint32_t size, std::uint8_t* to) {
+  auto& tree = *static_cast<CoreSightTree*>(const_cast<void*>(self));
+  std::size_t count = 0;
+  tree.guarded([&] {
+    const Unit* unit = tree.unit_with(trace_id);
+    if (unit != nullptr) count = tree.client_.read_code(*unit, address, {to, size});
+  });
+  return count;
+}
+
+ocsd_datapath_resp_t CoreSightTree::process(ocsd_datapath_op_t operation, Bytes bytes, std::uint32_t* used) {
+  const auto response = ocsd_dt_process_data(tree_, operation, done_, bytes.size(), bytes.data(), used);
+  if (failure_) std::rethrow_exception(failure_);
+  return response;
+}
+
+bool CoreSightTree::feed(std::size_t size) {
+  if (sources_.empty()) {
+    client_.on_damage(burst_.offset);
+    return false;
+  }
+  const Bytes rest = bytes_.subspan(done_);
+  if (rest.empty()) {
+    process(OCSD_OP_EOT);
+    return false;
+  }
+  std::uint32_t used = 0;
+  const Bytes part = rest.first(std::min(rest.size(), std::max(frame_size, size - size % frame_size)));
+  const ocsd_datapath_resp_t response = process(OCSD_OP_DATA, part, &used);
+  const std::size_t step = burst_.framed ? frame_size : 1;
+  done_ += std::min(part.size(), std::max(step, (used + step - 1) / step * step));
+  if (OCSD_DATA_RESP_IS_FATAL(response)) {
+    client_.on_damage(burst_.offset + done_);
+    process(OCSD_OP_RESET);
+  }
+  return true;
+}
+
+}  // namespace hwtrace::flow
