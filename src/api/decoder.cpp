@@ -61,7 +61,8 @@ std::vector<EdgeCount> sorted_and_summed(std::vector<EdgeCount> edges) {
 }
 
 Trace trace_of_code_alone(const OpenOptions& options) {
-  return Trace(std::make_shared<const Trace::State>(recording::raw_recording({}, options.trace), options.code));
+  return Trace(std::make_shared<const Trace::State>(recording::raw_recording({}, options.trace),
+                                                    options.code));
 }
 
 }  // namespace

@@ -34,7 +34,8 @@ Trace Trace::open(Bytes content, const OpenOptions& options) {
 
 std::vector<std::string> Trace::warnings() const {
   std::vector<std::string> lines;
-  for (const std::string& warning : state_->scene.recording().warnings) lines.push_back(printable(warning));
+  for (const std::string& warning : state_->scene.recording().warnings)
+    lines.push_back(printable(warning));
   return lines;
 }
 

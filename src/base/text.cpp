@@ -65,7 +65,9 @@ std::string_view take_line(std::string_view& text) {
 }
 
 std::string_view take_word(std::string_view& text) {
-  const auto is_blank = [](char letter) { return letter == ' ' || letter == '\t' || letter == '\n'; };
+  const auto is_blank = [](char letter) {
+    return letter == ' ' || letter == '\t' || letter == '\n';
+  };
   const auto begin = std::ranges::find_if_not(text, is_blank);
   const auto end = std::find_if(begin, text.end(), is_blank);
   const std::string_view word(begin, end);

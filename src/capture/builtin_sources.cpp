@@ -1,10 +1,10 @@
 #include "capture/hwt/hwt_source.h"
-#include "capture/simple_pt/simple_pt_source.h"
-#include "capture/xen/xen_source.h"
 #include "capture/perf/perf_source.h"
 #include "capture/qemu/qemu_source.h"
+#include "capture/simple_pt/simple_pt_source.h"
 #include "capture/soft/soft_source.h"
 #include "capture/step/step_source.h"
+#include "capture/xen/xen_source.h"
 #include "hwtrace/source.h"
 
 namespace hwtrace {

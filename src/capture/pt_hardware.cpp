@@ -86,7 +86,8 @@ void map_fixed_program(Controls& controls, pt::Gate& gate, const std::string& pa
   if (!image::is_elf(MappedFile::open(path)->bytes())) return;
   const image::ElfFile program(path);
   for (const image::Segment& segment : program.segments()) {
-    if (program.type() == ET_EXEC && segment.executable) controls.map(gate, {segment.address, segment.size, segment.offset, path});
+    if (program.type() == ET_EXEC && segment.executable)
+      controls.map(gate, {segment.address, segment.size, segment.offset, path});
   }
 }
 
@@ -146,14 +147,16 @@ pt::Gate gate_known_at_start(Recorder& recorder, std::string_view kallsyms) {
   try {
     controls.check_all_found();
   } catch (const Error& error) {
-    fail("{}; this source needs the address beforehand, so for a library or a PIE use --pid", error.what());
+    fail("{}; this source needs the address beforehand, so for a library or a PIE use --pid",
+         error.what());
   }
   return gate;
 }
 
 void fail_without_clock() {
-  fail("the kernel does not trust the time stamp counter, so a trace cannot be matched to "
-       "threads; boot with tsc=reliable, or use --source soft");
+  fail(
+      "the kernel does not trust the time stamp counter, so a trace cannot be matched to "
+      "threads; boot with tsc=reliable, or use --source soft");
 }
 
 std::vector<HardwareRange> hardware_ranges(const pt::Gate& gate, unsigned limit) {

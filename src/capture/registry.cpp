@@ -137,7 +137,8 @@ Choice choose_best(std::vector<SourceType> sources, const RecordOptions& options
     if (availability.usable && option == nullptr) {
       return {type, passed_over.empty() ? availability.detail : passed_over};
     }
-    if (passed_over.empty()) passed_over = availability.usable ? lack_text(type, option) : availability.detail;
+    if (passed_over.empty())
+      passed_over = availability.usable ? lack_text(type, option) : availability.detail;
     if (option == nullptr && unusable.empty()) {
       unusable = fmt::format("; {} does, but {}", type.name, with_fix(availability));
     }
@@ -145,7 +146,8 @@ Choice choose_best(std::vector<SourceType> sources, const RecordOptions& options
   std::string unable;
   for (const SourceType& type : sources) {
     const char* option = unsupported_option(type.capabilities, options);
-    if (option != nullptr && unable.empty() && type.probe().usable) unable = "; " + lack_text(type, option);
+    if (option != nullptr && unable.empty() && type.probe().usable)
+      unable = "; " + lack_text(type, option);
   }
   const std::string causes = unable + unusable;
   fail("no usable source supports these options{} (see 'hwtrace doctor')",

@@ -86,12 +86,15 @@ void add_guest_options(Command& command, std::vector<GuestFile>& guests) {
   command.options.insert(
       command.options.end(),
       {{"--guest-data", "FILE,PID[,OFFSET[,SCALE]]",
-        "Join a perf.data from inside the VM with this pid, whose TSC is the host's * SCALE + OFFSET",
-        Arity::repeated, [&](Value text) {
-          guests.push_back(parse_guest(parse_parts(text, ',', 2, 4, "FILE,PID[,OFFSET[,SCALE]]"), 1));
-        }},
-       {"--guest-tsc", "PID,OFFSET[,SCALE]", "Only the TSC of the VM with this pid", Arity::repeated,
+        "Join a perf.data from inside the VM with this pid, whose TSC is the host's * SCALE + "
+        "OFFSET",
+        Arity::repeated,
         [&](Value text) {
+          guests.push_back(
+              parse_guest(parse_parts(text, ',', 2, 4, "FILE,PID[,OFFSET[,SCALE]]"), 1));
+        }},
+       {"--guest-tsc", "PID,OFFSET[,SCALE]", "Only the TSC of the VM with this pid",
+        Arity::repeated, [&](Value text) {
           guests.push_back(parse_guest(parse_parts(text, ',', 2, 3, "PID,OFFSET[,SCALE]"), 0));
         }}});
 }
@@ -146,7 +149,8 @@ void add_code_options(Command& command, CodeOptions& code) {
        text_option("--sysroot", "DIR", "Look for the host's files under DIR", code.sysroot),
        text_option("--guest-root", "DIR", "Look for guests' files under DIR", code.guest_root),
        text_option("--kallsyms", "FILE", "A copy of the host's /proc/kallsyms", code.kallsyms),
-       text_option("--guest-kallsyms", "FILE", "A copy of a guest's /proc/kallsyms", code.guest_kallsyms)});
+       text_option("--guest-kallsyms", "FILE", "A copy of a guest's /proc/kallsyms",
+                   code.guest_kallsyms)});
 }
 
 void add_reading_options(Command& command, Reading& reading) {

@@ -10,7 +10,8 @@ std::size_t ArmCode::KeyHash::operator()(const Key& key) const {
   return hash ^ hash >> 32;
 }
 
-const Block* ArmCode::block(const image::Mapping& mapping, Address start, Address end, Isa isa, BranchKind kind) {
+const Block* ArmCode::block(const image::Mapping& mapping, Address start, Address end, Isa isa,
+                            BranchKind kind) {
   const Block*& known = blocks_[{reinterpret_cast<std::uintptr_t>(&mapping), start, end,
                                  static_cast<unsigned>(isa) << 8 | static_cast<unsigned>(kind)}];
   if (known != nullptr) return known;

@@ -1,6 +1,5 @@
 #include "flow/coresight.h"
 
-
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -65,8 +64,13 @@ const image::AddressSpace& space_with(const Context& context, Address address, N
 class CoreSightDecoder final : public StreamDecoder {
  public:
   CoreSightDecoder(const Scene& scene, std::size_t index, ArmCode& code, Sink& sink)
-      : scene_(scene), index_(index), stream_(scene.recording().streams[index]), code_(code), sink_(sink) {
-    client_.on_element = [this](const TraceUnit& unit, std::uint64_t offset, const Element& element) {
+      : scene_(scene),
+        index_(index),
+        stream_(scene.recording().streams[index]),
+        code_(code),
+        sink_(sink) {
+    client_.on_element = [this](const TraceUnit& unit, std::uint64_t offset,
+                                const Element& element) {
       offset_ = offset;
       take(core_of(unit), element);
     };
@@ -151,7 +155,8 @@ class CoreSightDecoder final : public StreamDecoder {
   }
 
   void report_losses(std::uint64_t offset) {
-    for (; next_loss_ < stream_.losses.size() && stream_.losses[next_loss_] <= offset; ++next_loss_) {
+    for (; next_loss_ < stream_.losses.size() && stream_.losses[next_loss_] <= offset;
+         ++next_loss_) {
       lose_all(GapReason::data_lost, stream_.losses[next_loss_]);
     }
   }
@@ -185,7 +190,8 @@ class CoreSightDecoder final : public StreamDecoder {
 
   image::AddressSpace::Hit find(const Context& context, Address address) {
     if (place_.context != &context || address < place_.start || address >= place_.hit.end) {
-      place_ = {&context, address, space_with(context, address, code_time()).find(address, code_time())};
+      place_ = {&context, address,
+                space_with(context, address, code_time()).find(address, code_time())};
     }
     return place_.hit;
   }
@@ -199,7 +205,8 @@ class CoreSightDecoder final : public StreamDecoder {
       if (mapping == nullptr) return;
       const Address end = std::min({range.end, mapping_end, start + max_arm_block_size});
       const bool is_last = end == range.end;
-      const Block* block = code_.block(*mapping, start, end, range.isa, is_last ? range.kind : BranchKind::none);
+      const Block* block =
+          code_.block(*mapping, start, end, range.isa, is_last ? range.kind : BranchKind::none);
       const bool taken = is_last && range.taken;
       hops_.push_back(code_.hop(block, taken ? target : block->end, taken));
       start = block->end;
@@ -289,8 +296,10 @@ class CoreSightDecoder final : public StreamDecoder {
         if (element.trace_on_reason != TRACE_ON_OVERFLOW) return stop(core);
         return lose(core, GapReason::overflow, no_address);
       case OCSD_GEN_TRC_ELEM_NO_SYNC:
-        if (element.unsync_eot_info == UNSYNC_OVERFLOW) return lose(core, GapReason::overflow, no_address);
-        if (element.unsync_eot_info == UNSYNC_BAD_PACKET) return lose(core, GapReason::bad_packet, no_address);
+        if (element.unsync_eot_info == UNSYNC_OVERFLOW)
+          return lose(core, GapReason::overflow, no_address);
+        if (element.unsync_eot_info == UNSYNC_BAD_PACKET)
+          return lose(core, GapReason::bad_packet, no_address);
         return stop(core);
       case OCSD_GEN_TRC_ELEM_ADDR_UNKNOWN:
       case OCSD_GEN_TRC_ELEM_EO_TRACE:

@@ -18,7 +18,8 @@ class ArmCode {
   explicit ArmCode(BlockStore& store) : store_(store) {}
 
   // The instructions from `start` up to `end`, which begin in `mapping`.
-  const Block* block(const image::Mapping& mapping, Address start, Address end, Isa isa, BranchKind kind);
+  const Block* block(const image::Mapping& mapping, Address start, Address end, Isa isa,
+                     BranchKind kind);
   const Hop* hop(const Block* block, Address target, bool taken);
 
  private:

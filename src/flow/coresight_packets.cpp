@@ -11,12 +11,16 @@ namespace hwtrace::flow {
 void list_coresight_packets(const recording::Stream& stream, PacketSink& sink) {
   CoreSightTree::Client client;
   // OpenCSD's text is "KIND : what it is; its fields".
-  client.on_packet = [&](const recording::TraceUnit& unit, std::uint64_t offset, std::string_view text) {
+  client.on_packet = [&](const recording::TraceUnit& unit, std::uint64_t offset,
+                         std::string_view text) {
     const std::size_t colon = std::min(text.find(':'), text.size());
     const std::size_t semicolon = text.find(';');
-    const std::string_view fields = semicolon == text.npos ? "" : trimmed(text.substr(semicolon + 1));
-    std::string payload = fmt::format("id={:x}{}{}", unit.trace_id, fields.empty() ? "" : " ", fields);
-    std::ranges::replace_if(payload, [](char letter) { return letter < ' '; }, ' ');
+    const std::string_view fields =
+        semicolon == text.npos ? "" : trimmed(text.substr(semicolon + 1));
+    std::string payload =
+        fmt::format("id={:x}{}{}", unit.trace_id, fields.empty() ? "" : " ", fields);
+    std::ranges::replace_if(
+        payload, [](char letter) { return letter < ' '; }, ' ');
     sink.on_packet({.offset = offset, .kind = trimmed(text.substr(0, colon)), .payload = payload});
   };
   client.on_damage = [&](std::uint64_t offset) {

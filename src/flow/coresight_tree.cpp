@@ -26,7 +26,8 @@ ocsd_trace_protocol_t protocol_of(UnitKind kind) {
 
 }  // namespace
 
-CoreSightTree::CoreSightTree(const recording::Stream& stream, const recording::Burst& burst, const Client& client)
+CoreSightTree::CoreSightTree(const recording::Stream& stream, const recording::Burst& burst,
+                             const Client& client)
     : client_(client), burst_(burst), bytes_(stream.bytes.contiguous_at(burst.offset)) {
   const std::size_t size = std::min<std::uint64_t>(bytes_.size(), burst.size);
   bytes_ = bytes_.first(burst.framed ? size - size % frame_size : size);
@@ -54,18 +55,25 @@ CoreSightTree::~CoreSightTree() {
 }
 
 void CoreSightTree::add_decoder(const Unit& unit) {
-  if (units_[unit.trace_id] != nullptr || (burst_.framed && !OCSD_IS_VALID_CS_SRC_ID(unit.trace_id))) return;
+  if (units_[unit.trace_id] != nullptr ||
+      (burst_.framed && !OCSD_IS_VALID_CS_SRC_ID(unit.trace_id)))
+    return;
   const ocsd_core_profile_t profile = unit.is_microcontroller ? profile_CortexM : profile_CortexA;
   const auto& id = unit.id;
   // From ETMv4.3 on a core can have pointer authentication, whose branches older ones lack.
   const bool may_authenticate = (id[1] >> 4 & 0xf) >= 3;
   const ocsd_etmv3_cfg etm3{id[0], unit.config, id[1], unit.trace_id, ARCH_V7, profile};
   const ocsd_ptm_cfg ptm{id[0], unit.config, id[1], unit.trace_id, ARCH_V7, profile};
-  const ocsd_etmv4_cfg etm4{id[0], id[1], id[2], id[8], id[9], id[10], id[11], id[12], id[13],
-                            unit.config, unit.trace_id, may_authenticate ? ARCH_AA64 : ARCH_V8, profile};
-  const ocsd_ete_cfg ete{id[0], id[1], id[2], id[8], unit.architecture, unit.config, unit.trace_id, ARCH_AA64, profile};
+  const ocsd_etmv4_cfg etm4{
+      id[0],  id[1],  id[2],  id[8],       id[9],         id[10],
+      id[11], id[12], id[13], unit.config, unit.trace_id, may_authenticate ? ARCH_AA64 : ARCH_V8,
+      profile};
+  const ocsd_ete_cfg ete{id[0],       id[1],         id[2],     id[8],  unit.architecture,
+                         unit.config, unit.trace_id, ARCH_AA64, profile};
   const std::array<std::pair<const char*, const void*>, 4> by_kind = {
-      {{OCSD_BUILTIN_DCD_ETMV3, &etm3}, {OCSD_BUILTIN_DCD_PTM, &ptm}, {OCSD_BUILTIN_DCD_ETMV4I, &etm4},
+      {{OCSD_BUILTIN_DCD_ETMV3, &etm3},
+       {OCSD_BUILTIN_DCD_PTM, &ptm},
+       {OCSD_BUILTIN_DCD_ETMV4I, &etm4},
        {OCSD_BUILTIN_DCD_ETE, &ete}}};
   const auto [name, config] = by_kind[static_cast<std::size_t>(unit.kind)];
   const int flags = client_.on_packet ? OCSD_CREATE_FLG_PACKET_PROC : OCSD_CREATE_FLG_FULL_DECODER;
@@ -93,7 +101,8 @@ ocsd_datapath_resp_t CoreSightTree::guarded(Call call) noexcept {
   return failure_ ? OCSD_RESP_FATAL_SYS_ERR : OCSD_RESP_CONT;
 }
 
-ocsd_datapath_resp_t CoreSightTree::take_element(const void* self, ocsd_trc_index_t index, std::uint8_t trace_id,
+ocsd_datapath_resp_t CoreSightTree::take_element(const void* self, ocsd_trc_index_t index,
+                                                 std::uint8_t trace_id,
                                                  const ocsd_generic_trace_elem* element) {
   auto& tree = *static_cast<CoreSightTree*>(const_cast<void*>(self));
   return tree.guarded([&] {
@@ -109,12 +118,14 @@ ocsd_datapath_resp_t CoreSightTree::take_packet(const void* source, ocsd_datapat
   std::array<char, max_packet_text> text;
   text[0] = '\0';
   ocsd_pkt_str(protocol_of(from.unit->kind), packet, text.data(), text.size());
-  return from.tree->guarded(
-      [&] { from.tree->client_.on_packet(*from.unit, from.tree->burst_.offset + index, text.data()); });
+  return from.tree->guarded([&] {
+    from.tree->client_.on_packet(*from.unit, from.tree->burst_.offset + index, text.data());
+  });
 }
 
-std::uint32_t CoreSightTree::give_code(const void* self, ocsd_vaddr_t address, ocsd_mem_space_acc_t /*space*/,
-                                       std::uint8_t trace_id, std::uint32_t size, std::uint8_t* to) {
+std::uint32_t CoreSightTree::give_code(const void* self, ocsd_vaddr_t address,
+                                       ocsd_mem_space_acc_t /*space*/, std::uint8_t trace_id,
+                                       std::uint32_t size, std::uint8_t* to) {
   auto& tree = *static_cast<CoreSightTree*>(const_cast<void*>(self));
   std::size_t count = 0;
   tree.guarded([&] {
@@ -124,8 +135,10 @@ std::uint32_t CoreSightTree::give_code(const void* self, ocsd_vaddr_t address, o
   return count;
 }
 
-ocsd_datapath_resp_t CoreSightTree::process(ocsd_datapath_op_t operation, Bytes bytes, std::uint32_t* used) {
-  const auto response = ocsd_dt_process_data(tree_, operation, done_, bytes.size(), bytes.data(), used);
+ocsd_datapath_resp_t CoreSightTree::process(ocsd_datapath_op_t operation, Bytes bytes,
+                                            std::uint32_t* used) {
+  const auto response =
+      ocsd_dt_process_data(tree_, operation, done_, bytes.size(), bytes.data(), used);
   if (failure_) std::rethrow_exception(failure_);
   return response;
 }
@@ -141,7 +154,8 @@ bool CoreSightTree::feed(std::size_t size) {
     return false;
   }
   std::uint32_t used = 0;
-  const Bytes part = rest.first(std::min(rest.size(), std::max(frame_size, size - size % frame_size)));
+  const Bytes part =
+      rest.first(std::min(rest.size(), std::max(frame_size, size - size % frame_size)));
   const ocsd_datapath_resp_t response = process(OCSD_OP_DATA, part, &used);
   const std::size_t step = burst_.framed ? frame_size : 1;
   done_ += std::min(part.size(), std::max(step, (used + step - 1) / step * step));

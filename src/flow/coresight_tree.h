@@ -19,12 +19,14 @@ class CoreSightTree {
   // Set `on_packet` to list packets, or the next two to decode them. Offsets are the stream's.
   struct Client {
     std::function<void(const Unit&, std::uint64_t offset, std::string_view text)> on_packet;
-    std::function<void(const Unit&, std::uint64_t offset, const ocsd_generic_trace_elem&)> on_element;
+    std::function<void(const Unit&, std::uint64_t offset, const ocsd_generic_trace_elem&)>
+        on_element;
     std::function<std::size_t(const Unit&, Address, std::span<std::uint8_t> to)> read_code;
     std::function<void(std::uint64_t offset)> on_damage;
   };
 
-  CoreSightTree(const recording::Stream& stream, const recording::Burst& burst, const Client& client);
+  CoreSightTree(const recording::Stream& stream, const recording::Burst& burst,
+                const Client& client);
   CoreSightTree(const CoreSightTree&) = delete;
   CoreSightTree& operator=(const CoreSightTree&) = delete;
   ~CoreSightTree();
@@ -40,12 +42,14 @@ class CoreSightTree {
 
   void add_decoder(const Unit& unit);
   const Unit* unit_with(std::uint8_t trace_id) const;
-  ocsd_datapath_resp_t process(ocsd_datapath_op_t operation, Bytes bytes = {}, std::uint32_t* used = nullptr);
+  ocsd_datapath_resp_t process(ocsd_datapath_op_t operation, Bytes bytes = {},
+                               std::uint32_t* used = nullptr);
   // No exception may pass through OpenCSD, so one is kept until process() returns.
   template <typename Call>
   ocsd_datapath_resp_t guarded(Call call) noexcept;
 
-  static ocsd_datapath_resp_t take_element(const void* self, ocsd_trc_index_t index, std::uint8_t trace_id,
+  static ocsd_datapath_resp_t take_element(const void* self, ocsd_trc_index_t index,
+                                           std::uint8_t trace_id,
                                            const ocsd_generic_trace_elem* element);
   static ocsd_datapath_resp_t take_packet(const void* source, ocsd_datapath_op_t operation,
                                           ocsd_trc_index_t index, const void* packet);

@@ -16,7 +16,8 @@ using recording::Change;
 using recording::FileMapping;
 
 bool is_kernel_text(const FileMapping& mapping) {
-  return mapping.path.starts_with("[kernel.kallsyms") || mapping.path.starts_with("[guest.kernel.kallsyms");
+  return mapping.path.starts_with("[kernel.kallsyms") ||
+         mapping.path.starts_with("[guest.kernel.kallsyms");
 }
 
 const FileMapping* kernel_text_in(std::span<const Change* const> changes) {
@@ -28,7 +29,9 @@ const FileMapping* kernel_text_in(std::span<const Change* const> changes) {
 }
 
 // The symbol whose address the mapping's offset holds: "_text" in "[kernel.kallsyms]_text".
-std::string_view anchor_of(const FileMapping& text) { return text.path.substr(text.path.find(']') + 1); }
+std::string_view anchor_of(const FileMapping& text) {
+  return text.path.substr(text.path.find(']') + 1);
+}
 
 std::string text_of_file(const std::optional<std::string>& path) {
   try {
@@ -76,9 +79,11 @@ KernelCode::KernelCode(const MachineFiles& files, std::span<const Change* const>
   for (const auto& core : cores_) {
     const auto& memory = catalog_.make<image::CoreMemory>(core);
     const bool is_bare = kallsyms_.empty() && text == nullptr;
-    const image::Module* module = is_bare ? &catalog_.make<image::TableModule>(core->name()) : whole_;
+    const image::Module* module =
+        is_bare ? &catalog_.make<image::TableModule>(core->name()) : whole_;
     for (const image::Segment& segment : core->segments()) {
-      map_layout(0, {segment.address, segment.address + segment.size, module, 0, &memory, segment.address});
+      map_layout(0, {segment.address, segment.address + segment.size, module, 0, &memory,
+                     segment.address});
     }
   }
   if (vmlinux_ != nullptr) map_vmlinux(text);
@@ -92,7 +97,8 @@ std::string KernelCode::read_kallsyms(const FileMapping* text) const {
   if (!given.empty()) return text_of_file(given);
   std::string found;
   for (const recording::Note& note : files_.recording.notes) {
-    if (note.kind == recording::NoteKind::kallsyms && note.task.machine == files_.id) found += note.text;
+    if (note.kind == recording::NoteKind::kallsyms && note.task.machine == files_.id)
+      found += note.text;
   }
   if (found.empty()) found = text_of_file(file_under(facts_of(files_).kernel_folder, "kallsyms"));
   if (found.empty()) found = text_of_file(file_under(files_.root, "proc/kallsyms"));
@@ -107,7 +113,8 @@ void KernelCode::find_core() {
   if (own == nullptr) own = elf_if_any(file_under(files_.root, "proc/kcore"));
   if (own != nullptr) cores_ = {own};
   if (own == nullptr || files_.id == 0) {
-    cores_.insert(cores_.end(), files_.supplied.kernel_cores.begin(), files_.supplied.kernel_cores.end());
+    cores_.insert(cores_.end(), files_.supplied.kernel_cores.begin(),
+                  files_.supplied.kernel_cores.end());
   }
   if (!cores_.empty()) {
     memory_ = &catalog_.make<image::CoreMemory>(cores_.back());
@@ -131,7 +138,8 @@ std::shared_ptr<const image::ElfFile> KernelCode::find_vmlinux(const FileMapping
   if (build_id.empty()) return elf_if_any(file_under(files_.root, "vmlinux"));
   const std::string_view release = facts_of(files_).os_release;
   for (const std::string& path :
-       {fmt::format("/usr/lib/debug/boot/vmlinux-{}", release), fmt::format("/boot/vmlinux-{}", release),
+       {fmt::format("/usr/lib/debug/boot/vmlinux-{}", release),
+        fmt::format("/boot/vmlinux-{}", release),
         fmt::format("/usr/lib/debug/lib/modules/{}/vmlinux", release),
         fmt::format("/lib/modules/{}/build/vmlinux", release), std::string("/vmlinux")}) {
     auto file = elf_if_any(files_.finder.local_path(path));
@@ -174,7 +182,8 @@ void KernelCode::map_layout(Nanoseconds time, const image::Mapping& mapping) {
 
 const image::Module& KernelCode::module_of(std::string name, Address start, Address end) {
   auto& module = catalog_.make<image::TableModule>(
-      std::move(name), [this, start, end](image::SymbolTable& table) { kallsyms_.fill(table, start, end); });
+      std::move(name),
+      [this, start, end](image::SymbolTable& table) { kallsyms_.fill(table, start, end); });
   const bool has_code = has_copies_ || !cores_.empty() || (start == 0 && vmlinux_ != nullptr);
   if (!has_code) module.set_problem(memory_->why_missing());
   return module;
@@ -182,16 +191,21 @@ const image::Module& KernelCode::module_of(std::string name, Address start, Addr
 
 // A .ko file is not used: its calls and jumps are not yet relocated.
 std::optional<image::Mapping> KernelCode::layout_of(const Change& change) {
-  if (const auto* file = std::get_if<FileMapping>(&change.what); file != nullptr && !is_kernel_text(*file)) {
+  if (const auto* file = std::get_if<FileMapping>(&change.what);
+      file != nullptr && !is_kernel_text(*file)) {
     const Address end = file->start + file->size;
-    return image::Mapping{file->start, end, &module_of(std::string(file->path), file->start, end), 0, memory_, file->start};
+    return image::Mapping{
+        file->start, end,     &module_of(std::string(file->path), file->start, end),
+        0,           memory_, file->start};
   }
   const auto* symbol = std::get_if<recording::KernelSymbol>(&change.what);
   if (symbol == nullptr || symbol->removed) return std::nullopt;
   const auto& module = catalog_.make<image::TableModule>(
-      symbol->is_bpf ? "[bpf]" : "[trampoline]",
-      [symbol](image::SymbolTable& table) { table.add({symbol->start, symbol->size, symbol->name}); });
-  return image::Mapping{symbol->start, symbol->start + symbol->size, &module, 0, memory_, symbol->start};
+      symbol->is_bpf ? "[bpf]" : "[trampoline]", [symbol](image::SymbolTable& table) {
+        table.add({symbol->start, symbol->size, symbol->name});
+      });
+  return image::Mapping{symbol->start, symbol->start + symbol->size, &module, 0, memory_,
+                        symbol->start};
 }
 
 void KernelCode::map_bytes(Nanoseconds time, Address start, Bytes bytes) {
@@ -199,7 +213,8 @@ void KernelCode::map_bytes(Nanoseconds time, Address start, Bytes bytes) {
     const auto [under, end] = layout_.find(start, time);
     const std::size_t size = std::min<std::uint64_t>(bytes.size(), end - start);
     if (size == 0) return;
-    image::Mapping mapping = catalog_.memory_mapping(under != nullptr ? *under->module : *whole_, start, bytes.first(size));
+    image::Mapping mapping = catalog_.memory_mapping(under != nullptr ? *under->module : *whole_,
+                                                     start, bytes.first(size));
     if (under != nullptr) mapping.bias = under->bias;
     space_.map(time, mapping);
     start += size;
@@ -252,7 +267,8 @@ void KernelCode::map_over_time(std::span<const Change* const> changes) {
 
 std::optional<Address> KernelCode::address_of(std::string_view name) const {
   if (const auto listed = kallsyms_.address_of(name)) return listed;
-  const auto linked = vmlinux_ != nullptr ? image::symbol_value(*vmlinux_->file(), name) : std::nullopt;
+  const auto linked =
+      vmlinux_ != nullptr ? image::symbol_value(*vmlinux_->file(), name) : std::nullopt;
   return linked ? std::optional(*linked + vmlinux_bias_) : std::nullopt;
 }
 

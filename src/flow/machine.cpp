@@ -2,7 +2,8 @@
 
 namespace hwtrace::flow {
 
-Machine::Machine(std::int32_t id, const recording::Recording& recording, const SuppliedCode& supplied)
+Machine::Machine(std::int32_t id, const recording::Recording& recording,
+                 const SuppliedCode& supplied)
     : files_(id, recording, supplied), processes_(files_) {
   supplied.add_to(unknown_);
 }
@@ -54,7 +55,8 @@ void Machine::apply(const recording::Switch& change) {
   }
   if (cpu.empty()) cpu.set(0, {change.task.pid, change.task.tid});
   // In a guest, perf goes by the switch in alone.
-  if (change.next_tid >= 0 && files_.id == 0) cpu.set(change.time, {change.next_pid, change.next_tid});
+  if (change.next_tid >= 0 && files_.id == 0)
+    cpu.set(change.time, {change.next_pid, change.next_tid});
 }
 
 Machine::Thread Machine::thread_at(std::int32_t tid, Nanoseconds time, Nanoseconds& until,
@@ -82,7 +84,8 @@ std::vector<Machine::Thread> Machine::latest_threads() const {
   for (const auto& [tid, thread] : threads_) {
     if (tid != -1) all.push_back(thread.latest());
   }
-  std::ranges::sort(all, {}, [](const Thread& thread) { return std::pair(thread.pid, thread.tid); });
+  std::ranges::sort(all, {},
+                    [](const Thread& thread) { return std::pair(thread.pid, thread.tid); });
   return all;
 }
 

@@ -30,7 +30,8 @@ class Machine {
   void finish() { processes_.finish(); }
 
   // Both lower `until` to the time when the answer may change. `cpu` is a guest's vCPU.
-  Thread thread_at(std::int32_t tid, Nanoseconds time, Nanoseconds& until, std::int32_t pid = -1) const;
+  Thread thread_at(std::int32_t tid, Nanoseconds time, Nanoseconds& until,
+                   std::int32_t pid = -1) const;
   Thread running_on(std::int32_t cpu, Nanoseconds time, Nanoseconds& until) const;
 
   std::vector<Thread> latest_threads() const;
@@ -50,7 +51,8 @@ class Machine {
   image::AddressSpace unknown_;
   std::unordered_map<std::int32_t, Timeline<Thread>> threads_;
   std::unordered_map<std::int32_t, Timeline<ProcessCode::Image*>> images_;
-  std::unordered_map<std::int32_t, Timeline<std::pair<std::int32_t, std::int32_t>>> cpus_;  // pid, tid
+  std::unordered_map<std::int32_t, Timeline<std::pair<std::int32_t, std::int32_t>>>
+      cpus_;  // pid, tid
   bool has_switches_ = false;
   std::vector<const recording::Change*> kernel_changes_;
   mutable std::once_flag kernel_built_;

@@ -26,7 +26,10 @@ image::FileFinder::Places places_of(const MachineFiles& files) {
 
 MachineFiles::MachineFiles(std::int32_t machine, const recording::Recording& of,
                            const SuppliedCode& code)
-    : id(machine), recording(of), supplied(code), root(root_of(machine, code.options)),
+    : id(machine),
+      recording(of),
+      supplied(code),
+      root(root_of(machine, code.options)),
       finder(places_of(*this)) {
   for (const recording::BuildId& entry : recording.build_ids) {
     if (entry.machine == id || (id != 0 && entry.machine == recording::unknown_guest)) {

@@ -72,7 +72,8 @@ void list_stretch(const Scene& scene, std::size_t index, const Rope& trace, std:
 void list_packets(const Scene& scene, const StreamPart& part, const PacketListing& listing,
                   PacketSink& sink) {
   const recording::Stream& stream = scene.recording().streams[part.stream];
-  if (stream.protocol == recording::Protocol::coresight) return list_coresight_packets(stream, sink);
+  if (stream.protocol == recording::Protocol::coresight)
+    return list_coresight_packets(stream, sink);
   const Rope& trace = stream.bytes;
   std::uint64_t begin = part.begin == 0 && listing.from_start ? 0 : pt::find_psb(trace, part.begin);
   if (part.begin != 0 && begin >= std::min(part.end, trace.size())) return;

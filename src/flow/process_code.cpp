@@ -31,7 +31,8 @@ const ProcessCode::Image::File* file_under(const ProcessCode::Image* image,
     const auto next = image->files.upper_bound(code.start);
     if (next == image->files.begin()) continue;
     const auto& [start, file] = *std::prev(next);
-    if (code.start - start < file.mapping->size && code.name.starts_with(file.mapping->path)) return &file;
+    if (code.start - start < file.mapping->size && code.name.starts_with(file.mapping->path))
+      return &file;
   }
   return nullptr;
 }
@@ -59,16 +60,18 @@ ProcessCode::Image& ProcessCode::fork(std::int32_t pid, Image& parent, Nanosecon
 const image::Module& ProcessCode::generated_module(Image& image, std::string_view name) {
   const image::Module*& module = image.generated[name];
   if (module != nullptr) return *module;
-  module = &catalog_.make<image::TableModule>(std::string(name), [this, &image](image::SymbolTable& table) {
-    std::shared_ptr<const void> owner;
-    const Bytes map = files_.finder.read_data(fmt::format("/tmp/perf-{}.map", image.pid), owner);
-    image::add_perf_map(table.keep(plain_text(map)), table);
-    if (image.jitdump == nullptr || !map.empty()) return;
-    int rank = 0;
-    for (const image::JitLoad& load : image.jitdump->loads) {
-      if (!load.code.empty()) table.add({load.start, load.code.size(), load.name}, ++rank);
-    }
-  });
+  module = &catalog_.make<image::TableModule>(
+      std::string(name), [this, &image](image::SymbolTable& table) {
+        std::shared_ptr<const void> owner;
+        const Bytes map =
+            files_.finder.read_data(fmt::format("/tmp/perf-{}.map", image.pid), owner);
+        image::add_perf_map(table.keep(plain_text(map)), table);
+        if (image.jitdump == nullptr || !map.empty()) return;
+        int rank = 0;
+        for (const image::JitLoad& load : image.jitdump->loads) {
+          if (!load.code.empty()) table.add({load.start, load.code.size(), load.name}, ++rank);
+        }
+      });
   return *module;
 }
 
@@ -81,8 +84,8 @@ void ProcessCode::map(Image& image, Nanoseconds time, const FileMapping& mapping
     if (image.jitdump != nullptr && !copies_generated_code_) return;
     return image.space.map(time, {mapping.start, end, &generated_module(image, mapping.path)});
   }
-  const image::ElfModule& module = catalog_.recorded_file(
-      files_.finder, std::string(mapping.path), files_.build_id_of(mapping), image.pid);
+  const image::ElfModule& module = catalog_.recorded_file(files_.finder, std::string(mapping.path),
+                                                          files_.build_id_of(mapping), image.pid);
   const std::uint64_t offset = mapping.path == image::vdso_name ? 0 : mapping.offset;
   image.space.map(time, catalog_.file_mapping(module, mapping.start, end, offset));
   image.files[mapping.start] = {&mapping, &module};
@@ -93,7 +96,8 @@ const image::ElfModule* ProcessCode::vdso_module(Bytes bytes) {
   try {
     if (is_new) {
       entry->second = &catalog_.given_file(
-          files_.finder, std::make_shared<const image::ElfFile>(bytes, std::string(image::vdso_name)));
+          files_.finder,
+          std::make_shared<const image::ElfFile>(bytes, std::string(image::vdso_name)));
     }
   } catch (const Error&) {
     return nullptr;
@@ -105,7 +109,8 @@ void ProcessCode::map(Image& image, Nanoseconds time, const recording::CopiedCod
   add_jit_code(image, time);
   const bool is_vdso = code.name == image::vdso_name && image::is_elf(code.bytes);
   if (const image::ElfModule* vdso = is_vdso ? vdso_module(code.bytes) : nullptr) {
-    return image.space.map(time, catalog_.file_mapping(*vdso, code.start, code.start + code.bytes.size(), 0));
+    return image.space.map(
+        time, catalog_.file_mapping(*vdso, code.start, code.start + code.bytes.size(), 0));
   }
   const Image::File* file = file_under(&image, code);
   const image::Mapping mapping = catalog_.memory_mapping(
@@ -125,7 +130,8 @@ void ProcessCode::add_jitdump(Image& image, std::string_view path) {
   if (copies_generated_code_) return;
   const auto& unplaced = catalog_.make<image::MissingCode>(fmt::format(
       "{} has several functions for that address, and times of another clock than the trace's; "
-      "run the program with JITDUMP_USE_ARCH_TIMESTAMP=1", path));
+      "run the program with JITDUMP_USE_ARCH_TIMESTAMP=1",
+      path));
   // A module holds one function for each address, so a new one begins where addresses are reused.
   std::vector<image::Symbol>* symbols = nullptr;
   const image::Module* module = nullptr;
@@ -150,7 +156,8 @@ void ProcessCode::add_jitdump(Image& image, std::string_view path) {
     if (!dump->times_are_ticks && overlaps(ever, mapping)) mapping.code = &unplaced;
     recent[mapping.start] = mapping.end;
     ever[mapping.start] = std::max(ever[mapping.start], mapping.end);
-    const Nanoseconds time = dump->times_are_ticks ? files_.recording.rate.to_nanoseconds(load.time) : 0;
+    const Nanoseconds time =
+        dump->times_are_ticks ? files_.recording.rate.to_nanoseconds(load.time) : 0;
     image.jit_steps.emplace_back(time, &catalog_.make<image::LazyMapping>(mapping));
   }
   std::ranges::stable_sort(image.jit_steps, {}, [](const auto& step) { return step.first; });
@@ -158,7 +165,8 @@ void ProcessCode::add_jitdump(Image& image, std::string_view path) {
 }
 
 void ProcessCode::add_jit_code(Image& image, Nanoseconds until) {
-  for (auto& steps = image.jit_steps; !steps.empty() && steps.back().first <= until; steps.pop_back()) {
+  for (auto& steps = image.jit_steps; !steps.empty() && steps.back().first <= until;
+       steps.pop_back()) {
     image.space.map(steps.back().first, *steps.back().second);
   }
 }

@@ -25,7 +25,7 @@ class ProcessCode {
     std::int32_t pid;
     const Image* parent = nullptr;
     image::AddressSpace space;
-    std::map<Address, File> files;  // the latest at each start
+    std::map<Address, File> files;                               // the latest at each start
     std::map<std::string_view, const image::Module*> generated;  // by the name of the memory
     const image::Jitdump* jitdump = nullptr;
     std::vector<std::pair<Nanoseconds, const image::LazyMapping*>> jit_steps;  // yet to be mapped

@@ -26,7 +26,8 @@ class Timeline {
 
   // Lowers `until` to the time of the next change. There must be a value.
   const T& at(Nanoseconds time, Nanoseconds& until) const {
-    const auto next = std::ranges::upper_bound(entries_.begin() + 1, entries_.end(), time, {}, &Entry::time);
+    const auto next =
+        std::ranges::upper_bound(entries_.begin() + 1, entries_.end(), time, {}, &Entry::time);
     if (next != entries_.end()) until = std::min(until, next->time);
     return std::prev(next)->value;
   }

@@ -123,7 +123,8 @@ std::shared_ptr<const ElfFile> FileFinder::find_by_build_id(const std::string& p
 std::shared_ptr<const ElfFile> FileFinder::find_at_hand(const std::string& path,
                                                         Bytes build_id) const {
   for (const auto& file : places_.supplied) {
-    if (build_id.empty() ? has_name_of(*file, path) : same_build(build_id, file->build_id())) return file;
+    if (build_id.empty() ? has_name_of(*file, path) : same_build(build_id, file->build_id()))
+      return file;
   }
   for (auto [entry, end] = places_.stored.equal_range(path); entry != end; ++entry) {
     auto file = std::make_shared<const ElfFile>(entry->second, path);
@@ -146,7 +147,8 @@ std::shared_ptr<const ElfFile> FileFinder::find_code(const std::string& recorded
   } catch (const Error& error) {
     problem = error.what();
   }
-  if (other_build != nullptr && (build_id.empty() || same_build(build_id, other_build->build_id()))) {
+  if (other_build != nullptr &&
+      (build_id.empty() || same_build(build_id, other_build->build_id()))) {
     return other_build;
   }
   if (!build_id.empty()) {
@@ -157,9 +159,9 @@ std::shared_ptr<const ElfFile> FileFinder::find_code(const std::string& recorded
   }
   if (other_build != nullptr) {
     const Bytes found = other_build->build_id();
-    problem = fmt::format("{} has {}, but {} was recorded", other_build->name(),
-                          found.empty() ? "no build id" : "build id " + hex_of(found),
-                          hex_of(build_id));
+    problem =
+        fmt::format("{} has {}, but {} was recorded", other_build->name(),
+                    found.empty() ? "no build id" : "build id " + hex_of(found), hex_of(build_id));
   }
   if (path == vdso_name) {
     fail("the recording has no copy of the vdso; supply the traced machine's with --elf FILE:BASE");
@@ -171,7 +173,8 @@ Bytes FileFinder::read_data(const std::string& path, std::shared_ptr<const void>
   if (const auto [first, end] = places_.stored.equal_range(path); first != end) {
     return std::prev(end)->second;
   }
-  const auto local = places_.is_this_machine || !places_.root.empty() ? local_path(path) : std::nullopt;
+  const auto local =
+      places_.is_this_machine || !places_.root.empty() ? local_path(path) : std::nullopt;
   try {
     const auto file = local ? MappedFile::open(*local) : nullptr;
     owner = file;

@@ -49,12 +49,16 @@ void Kallsyms::fill(SymbolTable& table, Address start, Address end) const {
   for (auto entry = std::ranges::lower_bound(entries_, start, {}, &Entry::address);
        entry != entries_.end() && entry->address < end; ++entry) {
     if (std::string_view("tTwW").find(entry->type) == std::string_view::npos) continue;
-    const auto next = std::ranges::upper_bound(entry, entries_.end(), entry->address, {}, &Entry::address);
-    const std::uint64_t room = (next == entries_.end() ? end : std::min(end, next->address)) - entry->address;
+    const auto next =
+        std::ranges::upper_bound(entry, entries_.end(), entry->address, {}, &Entry::address);
+    const std::uint64_t room =
+        (next == entries_.end() ? end : std::min(end, next->address)) - entry->address;
     // Marks of sections, such as _stext, share their address with the first function there.
     const bool is_mark = entry->name.ends_with("text") || entry->name.ends_with("text_start");
     table.add({entry->address, std::min(room, longest_kernel_function), entry->name},
-              is_mark ? -1 : entry->type == 'T' ? 1 : 0);
+              is_mark              ? -1
+              : entry->type == 'T' ? 1
+                                   : 0);
   }
 }
 

@@ -19,7 +19,8 @@ std::string trace_kind_text(const recording::Stream& stream) {
   if (stream.protocol == recording::Protocol::intel_pt) return "Intel PT";
   constexpr std::array<std::string_view, 4> names = {"ETMv3", "PTM", "ETMv4", "ETE"};
   std::set<std::string_view> kinds;
-  for (const auto& unit : *stream.coresight.units) kinds.insert(names[static_cast<std::size_t>(unit.kind)]);
+  for (const auto& unit : *stream.coresight.units)
+    kinds.insert(names[static_cast<std::size_t>(unit.kind)]);
   std::string text = "CoreSight";
   for (const std::string_view kind : kinds) text.append(" ").append(kind);
   return text;
@@ -48,7 +49,8 @@ void add_facts(const Recording& recording, Inventory& inventory) {
   }
   add("architecture", recording.architecture);
   add("processor", recording.cpu_description);
-  if (const auto cpu = recording.streams.empty() ? std::nullopt : recording.streams.front().pt.cpu) {
+  if (const auto cpu =
+          recording.streams.empty() ? std::nullopt : recording.streams.front().pt.cpu) {
     add("cpu", fmt::format("{}/{}/{}", cpu->family, cpu->model, cpu->stepping));
   }
 }
@@ -69,7 +71,8 @@ void add_time_span(const flow::Scene& scene, Inventory& inventory) {
     if (!stream.timed || stream.protocol != recording::Protocol::intel_pt) continue;
     const flow::TimeIndex times(scene, index, stream);
     const std::uint64_t last = pt::find_psb_before(stream.bytes, stream.bytes.size()).value_or(0);
-    for (const auto& point : {times.point_from(0), times.point_from(last)}) see(point ? point->time : 0);
+    for (const auto& point : {times.point_from(0), times.point_from(last)})
+      see(point ? point->time : 0);
   }
 }
 
@@ -88,7 +91,9 @@ void add_threads(const flow::Scene& scene, const Selection& selection, Inventory
   for (const flow::ThreadName& thread : scene.threads()) {
     Selection by_thread = selection;
     by_thread.vcpus.clear();
-    if (!selects(by_thread, {.machine = thread.machine, .pid = thread.pid, .tid = thread.tid})) continue;
+    if (!flow::selects(by_thread,
+                       {.machine = thread.machine, .pid = thread.pid, .tid = thread.tid}))
+      continue;
     inventory.threads.push_back(
         {thread.machine, thread.pid, thread.tid, thread.comm, bytes[{thread.machine, thread.tid}]});
   }
@@ -133,7 +138,8 @@ Inventory take_inventory(const flow::Scene& scene, const Selection& selection) {
   add_threads(scene, selection, inventory);
   add_modules(scene, inventory);
   for (const recording::Note& note : scene.recording().notes) {
-    if (std::string text = note_text(note); !text.empty()) inventory.notes.push_back(std::move(text));
+    if (std::string text = note_text(note); !text.empty())
+      inventory.notes.push_back(std::move(text));
   }
   return inventory;
 }

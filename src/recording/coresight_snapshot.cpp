@@ -67,7 +67,8 @@ class Ini {
     if (text.size() >= 2 && text.front() == '"' && text.back() == '"') {
       text = text.substr(1, text.size() - 2);
     }
-    static_cast<Ini*>(self)->sections_[lowercase(trimmed(section))].emplace_back(lowercase(key), text);
+    static_cast<Ini*>(self)->sections_[lowercase(trimmed(section))].emplace_back(lowercase(key),
+                                                                                 text);
     return 1;
   }
 
@@ -78,7 +79,8 @@ class Ini {
 std::vector<std::string> names_in_list(std::string list) {
   std::ranges::replace(list, ',', '\n');
   std::vector<std::string> names;
-  for (std::string_view rest = list; !rest.empty();) names.push_back(lowercase(trimmed(take_line(rest))));
+  for (std::string_view rest = list; !rest.empty();)
+    names.push_back(lowercase(trimmed(take_line(rest))));
   return names;
 }
 
@@ -117,14 +119,17 @@ class SnapshotReader {
       fail("{} is past the limit of {} devices", recording_.name, limit::trace_units);
     }
     for (const auto& [key, file] : snapshot.section("device_list")) add_device(load_ini(file));
-    if (const std::uint64_t hertz = trace.number("timestamp", "frequency", 0)) recording_.rate = rate_of(hertz);
+    if (const std::uint64_t hertz = trace.number("timestamp", "frequency", 0))
+      recording_.rate = rate_of(hertz);
     std::map<std::string, std::string> buffers;  // the section of each
-    for (const std::string& section : names_in_list(trace.needed_text("trace_buffers", "buffers"))) {
+    for (const std::string& section :
+         names_in_list(trace.needed_text("trace_buffers", "buffers"))) {
       if (!section.empty()) buffers[lowercase(trace.needed_text(section, "name"))] = section;
     }
     for (const auto& [source, unit] : units_) {
       std::vector<std::string> names = names_in_list(trace.text("source_buffers", source));
-      if (trace.section("source_buffers").empty() && buffers.size() == 1) names = {buffers.begin()->first};
+      if (trace.section("source_buffers").empty() && buffers.size() == 1)
+        names = {buffers.begin()->first};
       for (const std::string& name : names) {
         if (buffers.contains(name)) add_stream(trace, buffers[name], source, unit);
       }
@@ -162,14 +167,17 @@ class SnapshotReader {
       if (!name.starts_with("dump")) continue;
       const std::string file = device.needed_text(name, "file");
       Bytes bytes = bytes_of_file(file);
-      bytes = bytes.subspan(std::min<std::uint64_t>(device.number(name, "offset", 0), bytes.size()));
+      bytes =
+          bytes.subspan(std::min<std::uint64_t>(device.number(name, "offset", 0), bytes.size()));
       const std::uint64_t length = device.number(name, "length", 0);
       if (length != 0 && length < bytes.size()) bytes = bytes.first(length);
-      recording_.dumps.emplace(core.cpu, CopiedCode{device.number(name, "address"), bytes, recording_.keep(file)});
+      recording_.dumps.emplace(
+          core.cpu, CopiedCode{device.number(name, "address"), bytes, recording_.keep(file)});
     }
   }
 
-  void add_stream(const Ini& trace, const std::string& buffer, const std::string& source, TraceUnit unit) {
+  void add_stream(const Ini& trace, const std::string& buffer, const std::string& source,
+                  TraceUnit unit) {
     for (const auto& [name, traced_by] : trace.section("core_trace_sources")) {
       const auto core = cores_.find(name);
       if (lowercase(traced_by) != source || core == cores_.end()) continue;
@@ -178,7 +186,8 @@ class SnapshotReader {
     }
     const std::string format = lowercase(trace.text(buffer, "format"));
     if (format != "coresight" && format != "source_data" && !format.empty()) {
-      fail("buffer {} has the format '{}'; hwtrace reads 'coresight' and 'source_data'", buffer, format);
+      fail("buffer {} has the format '{}'; hwtrace reads 'coresight' and 'source_data'", buffer,
+           format);
     }
     const Bytes bytes = bytes_of_file(trace.needed_text(buffer, "file"));
     const bool framed = format != "source_data";

@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <utility>
 #include <cmath>
+#include <utility>
 
 #include "base/fail.h"
 #include "recording/recording.h"
@@ -18,7 +18,8 @@ TickRate rate_in_guest(TickRate host, const GuestClock& clock, Ticks near) {
                                        -static_cast<int>(host.shift));
     std::frexp(per_tick, &exponent);
     rate.shift = std::clamp(32 - exponent, 0, 32);
-    rate.multiplier = std::max(1LL, std::llround(std::ldexp(per_tick, static_cast<int>(rate.shift))));
+    rate.multiplier =
+        std::max(1LL, std::llround(std::ldexp(per_tick, static_cast<int>(rate.shift))));
   }
   rate.zero = anchor - rate.to_nanoseconds(near);
   return rate;

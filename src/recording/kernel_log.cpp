@@ -55,7 +55,8 @@ std::string_view payload_of(std::string_view message) {
   const std::string_view word(start, message.end());
   if (word.size() == full_line_size) return word;
   const std::string_view before = trimmed({message.begin(), start});
-  const bool stands_alone = before.empty() || std::string_view("]>:;").find(before.back()) != std::string_view::npos;
+  const bool stands_alone =
+      before.empty() || std::string_view("]>:;").find(before.back()) != std::string_view::npos;
   return stands_alone && word.size() < full_line_size && word.size() % 4 == 0 ? word : "";
 }
 
@@ -110,7 +111,8 @@ class Dump {
     } else if (size != expected) {
       recording.warnings.push_back(fmt::format(
           "the dump of CPU {} has {} bytes where its first and last lines say {}; the log has lost "
-          "or repeated lines", cpu_, size, expected));
+          "or repeated lines",
+          cpu_, size, expected));
     }
   }
 

@@ -46,7 +46,8 @@ Bytes load_descriptor(Recording& recording, int fd) {
     if (size < 0 && errno != EINTR) fail_errno("cannot read {}", recording.name);
     for (ssize_t done = 0, written = 0; done < size; done += written) {
       written = ::write(spool.get(), &chunk[done], size - done);
-      if (written < 0) fail_errno("cannot keep {} in {} (TMPDIR chooses its folder)", recording.name, path);
+      if (written < 0)
+        fail_errno("cannot keep {} in {} (TMPDIR chooses its folder)", recording.name, path);
     }
   }
   return keep_mapped(recording, std::make_shared<const MappedFile>(spool.get(), recording.name));
@@ -55,14 +56,18 @@ Bytes load_descriptor(Recording& recording, int fd) {
 void refuse_known_foreign(std::string_view content, const std::string& name) {
   if (content.empty()) fail("{} is empty; make a recording with 'hwtrace record -- CMD'", name);
   if (content.starts_with("\177ELF")) {
-    fail("{} is a program or a core, not a recording; give it with --elf, or trace it with "
-         "'hwtrace record -- CMD'", name);
+    fail(
+        "{} is a program or a core, not a recording; give it with --elf, or trace it with "
+        "'hwtrace record -- CMD'",
+        name);
   }
   if (content.starts_with("2ELIFREP")) {
     fail("{} is a perf.data from a big-endian machine, which hwtrace does not read", name);
   }
-  for (const auto& [magic, tool] : {std::pair{"\x1f\x8b\x08"sv, "gzip"}, {"\x28\xb5\x2f\xfd"sv, "zstd"},
-                                    {"\xfd\x37zXZ"sv, "xz"}, {"BZh91AY"sv, "bzip2"}}) {
+  for (const auto& [magic, tool] : {std::pair{"\x1f\x8b\x08"sv, "gzip"},
+                                    {"\x28\xb5\x2f\xfd"sv, "zstd"},
+                                    {"\xfd\x37zXZ"sv, "xz"},
+                                    {"BZh91AY"sv, "bzip2"}}) {
     if (content.starts_with(magic)) {
       fail("{} is compressed; pipe it in with '{} -dc FILE | hwtrace COMMAND -'", name, tool);
     }
@@ -79,8 +84,10 @@ void read_content(Recording& recording, Bytes content, const RawTraceOptions& op
   } else if (!read_bare_perf_records(recording, content) &&
              (content.size() > limit::text_file_bytes ||
               !read_kernel_log(recording, plain_text(content)))) {
-    fail("{} is not a recording: it has no perf.data header, no Intel PT sync point (PSB) and no "
-         "simple-pt dump", recording.name);
+    fail(
+        "{} is not a recording: it has no perf.data header, no Intel PT sync point (PSB) and no "
+        "simple-pt dump",
+        recording.name);
   }
 }
 
@@ -104,8 +111,10 @@ void read_folder(Recording& recording, const fs::path& folder) {
       return read_simple_pt(recording, folder / path.stem());
     }
   }
-  fail("{} is a folder with no perf 'data' file, no CoreSight snapshot.ini and no simple-pt "
-       "output; name the recording itself", recording.name);
+  fail(
+      "{} is a folder with no perf 'data' file, no CoreSight snapshot.ini and no simple-pt "
+      "output; name the recording itself",
+      recording.name);
 }
 
 // simple-pt leaves PREFIX.N for each CPU, and files beside them that also explain a kernel log.
@@ -118,8 +127,8 @@ void read_files_beside(Recording& recording, const fs::path& path) {
     recording.streams.front().cpu = *cpu;
     read_simple_pt_files(recording, stem);
   } else if (recording.kind == "kernel log") {
-    read_simple_pt_files(recording,
-                         has_simple_pt_files(stem) ? stem : (path.parent_path() / "ptout").string());
+    read_simple_pt_files(
+        recording, has_simple_pt_files(stem) ? stem : (path.parent_path() / "ptout").string());
   }
 }
 
@@ -198,7 +207,9 @@ Recording open(const std::string& path, const RawTraceOptions& options) {
 
 Recording raw_recording(Bytes trace, const RawTraceOptions& options) {
   Recording recording{.name = "the buffer", .kind = "raw Intel PT", .file_bytes = trace.size()};
-  add_raw_stream(recording, unwrap_ring(trace, trace.empty() ? std::nullopt : options.wrap, recording.name), -1);
+  add_raw_stream(recording,
+                 unwrap_ring(trace, trace.empty() ? std::nullopt : options.wrap, recording.name),
+                 -1);
   return finished(std::move(recording), options);
 }
 

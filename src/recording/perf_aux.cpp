@@ -41,7 +41,8 @@ Attr attr_of_pmu(const Events& events, std::uint64_t type) {
 pt::TraceConfig config_of(const IntelPtInfo& info, std::uint64_t config) {
   const auto& slots = info.slots;
   const std::uint64_t period_mask = slots[pt_slot::mtc_period_mask];
-  const auto period = period_mask == 0 ? 0 : (config & period_mask) >> std::countr_zero(period_mask);
+  const auto period =
+      period_mask == 0 ? 0 : (config & period_mask) >> std::countr_zero(period_mask);
   return {.clock = {static_cast<unsigned>(period & 0xf),
                     static_cast<std::uint32_t>(slots[pt_slot::tsc_ctc_numerator]),
                     static_cast<std::uint32_t>(slots[pt_slot::tsc_ctc_denominator]),
@@ -70,7 +71,8 @@ std::map<std::int32_t, std::vector<AddressRange>> filter_ranges(std::string_view
     if (numbers == word) ranges[-1].push_back({*first, *first + *size - 1});
     for (const Change& change : recording.changes) {
       const auto* mapping = std::get_if<FileMapping>(&change.what);
-      if (numbers == word || mapping == nullptr || mapping->path != word.substr(numbers.size() + 1) ||
+      if (numbers == word || mapping == nullptr ||
+          mapping->path != word.substr(numbers.size() + 1) ||
           *first >= mapping->offset + mapping->size || *first + *size <= mapping->offset) {
         continue;
       }
@@ -119,14 +121,17 @@ void AuxCollector::add_trace(const AuxtraceBody& header, Bytes bytes) {
 
 void AuxCollector::add_sample(const Sample& sample) {
   const bool per_cpu = read_intel_pt_info(info_).slots[pt_slot::per_cpu] != 0;
-  Buffer& buffer = buffer_for(sampled_index, per_cpu ? sample.origin.cpu : -1, sample.origin.task.tid);
+  Buffer& buffer =
+      buffer_for(sampled_index, per_cpu ? sample.origin.cpu : -1, sample.origin.task.tid);
   buffer.is_sampled = true;
   buffer.sample_time = sample.origin.time;
   buffer.pieces.push_back({sample.aux, 0});
 }
 
 void AuxCollector::add_report(const AuxBody& report, const Origin& origin) {
-  if (kind_ == AuxtraceKind::intel_pt && !(report.flags & (aux_flag::truncated | aux_flag::partial))) return;
+  if (kind_ == AuxtraceKind::intel_pt &&
+      !(report.flags & (aux_flag::truncated | aux_flag::partial)))
+    return;
   reports_.push_back({report, origin.time, origin.cpu, origin.task.tid});
 }
 
@@ -186,7 +191,8 @@ void AuxCollector::finish_intel_pt(const Events& events, Recording& recording) {
     stream.reference = buffer.is_sampled
                            ? stream.time.ticks_in(buffer.sample_time - stream.time.zero)
                            : buffer.reference;
-    (buffer.is_sampled || slots[pt_slot::snapshot_mode] != 0 ? join_snapshots : join_pieces)(buffer, stream);
+    (buffer.is_sampled || slots[pt_slot::snapshot_mode] != 0 ? join_snapshots : join_pieces)(
+        buffer, stream);
   }
   if (!common.timed && !buffers_.empty() && buffers_.begin()->second.cpu >= 0) {
     recording.warnings.emplace_back(
@@ -217,7 +223,8 @@ void AuxCollector::finish_coresight(const Events& events, Recording& recording) 
                                                            .coresight = {shared}});
     lay_out_bursts(buffer, snapshots, stream);
     stream.time = recording.rate;
-    stream.timed = std::ranges::any_of(stream.coresight.bursts, [](const Burst& burst) { return burst.time != 0; });
+    stream.timed = std::ranges::any_of(stream.coresight.bursts,
+                                       [](const Burst& burst) { return burst.time != 0; });
   }
 }
 
@@ -233,8 +240,9 @@ void AuxCollector::finish(const Events& events, Recording& recording) {
   } else if (kind_ == AuxtraceKind{}) {
     why = fmt::format("it was recorded without a trace event; {}", how_to_record);
   } else {
-    why = "tracing was set up, but no trace data reached the file; check the filters "
- "and triggers, and record again with 'hwtrace record -- CMD'";
+    why =
+        "tracing was set up, but no trace data reached the file; check the filters "
+        "and triggers, and record again with 'hwtrace record -- CMD'";
   }
 }
 

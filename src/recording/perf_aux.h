@@ -12,7 +12,10 @@ namespace hwtrace::recording::perf {
 // Collects the records that concern the trace, and joins its pieces into streams.
 class AuxCollector {
  public:
-  void set_info(AuxtraceKind kind, Bytes info) { kind_ = kind; info_ = info; }
+  void set_info(AuxtraceKind kind, Bytes info) {
+    kind_ = kind;
+    info_ = info;
+  }
   void set_cpu(const CpuModel& cpu) { cpu_ = cpu; }
   void add_trace(const AuxtraceBody& header, Bytes bytes);
   void add_sample(const Sample& sample);

@@ -43,8 +43,11 @@ std::vector<TraceUnit> read_trace_units(Cursor& in, std::uint64_t version, std::
     if (magic != etm3_magic && magic != etm4_magic && magic != ete_magic) {
       fail("the trace unit of CPU {} is of an unknown kind, {:#x}", cpu, magic);
     }
-    const std::uint64_t registers = version != 0 ? in.read<std::uint64_t>() : magic == etm3_magic ? 4 : 7;
-    units.push_back(unit_from(magic, cpu, {in.take(in.checked_count(registers, 8) * 8), "a trace unit"}));
+    const std::uint64_t registers = version != 0          ? in.read<std::uint64_t>()
+                                    : magic == etm3_magic ? 4
+                                                          : 7;
+    units.push_back(
+        unit_from(magic, cpu, {in.take(in.checked_count(registers, 8) * 8), "a trace unit"}));
   }
   return units;
 }
@@ -76,7 +79,8 @@ void lay_out_bursts(const AuxCollector::Buffer& buffer, bool snapshots, Stream& 
         stream.losses.push_back(base + from - piece.offset);
       }
       if (from >= to) continue;
-      bursts.push_back({base + from - piece.offset, to - from, framed, report->cpu, report->tid, report->time});
+      bursts.push_back(
+          {base + from - piece.offset, to - from, framed, report->cpu, report->tid, report->time});
       done = to;
     }
     if (bursts.size() == known && !(snapshots && end <= done)) {

@@ -84,7 +84,8 @@ void Events::add(Bytes attr, Bytes ids) {
   if (attrs_.size() == limit::events) {
     throw LimitError(fmt::format("it is past the limit of {} events", limit::events));
   }
-  std::memcpy(static_cast<void*>(&attrs_.emplace_back()), attr.data(), std::min(attr.size(), sizeof(Attr)));
+  std::memcpy(static_cast<void*>(&attrs_.emplace_back()), attr.data(),
+              std::min(attr.size(), sizeof(Attr)));
   for (std::size_t at = 0; at + 8 <= ids.size(); at += 8) {
     attr_by_id_[load<std::uint64_t>(&ids[at])] = attrs_.size() - 1;
   }
@@ -101,7 +102,8 @@ Origin Events::take_trailer(Bytes& body, std::uint16_t flags) const {
   // Where attrs differ, the id is as far from the end in all of them.
   const std::uint64_t common = attrs_[0].sample_type;
   const std::size_t id_distance =
-      common & sample::identifier ? 8 : 8 + size_of_words(common & (sample::stream_id | sample::cpu));
+      common & sample::identifier ? 8
+                                  : 8 + size_of_words(common & (sample::stream_id | sample::cpu));
   const bool has_id = (common & (sample::identifier | sample::id)) && body.size() >= id_distance;
   const auto id = has_id ? load<std::uint64_t>(&body[body.size() - id_distance]) : 0;
   origin.attr = &attr_of(id);

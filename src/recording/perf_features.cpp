@@ -45,7 +45,9 @@ void RecordParser::parse_build_id(const RecordHeader& header, Cursor in) {
   const std::size_t size = header.misc & misc::build_id_size ? std::min<int>(id[20], 20) : 20;
   const unsigned mode = header.misc & misc::mode_mask;
   const bool in_guest = mode == misc::guest_kernel || mode == misc::guest_user;
-  recording_.build_ids.push_back({!in_guest ? 0 : pid > 0 ? pid : unknown_guest,
+  recording_.build_ids.push_back({!in_guest ? 0
+                                  : pid > 0 ? pid
+                                            : unknown_guest,
                                   in.padded_text(in.remaining()), id.first(size)});
 }
 
@@ -98,7 +100,8 @@ void RecordParser::parse_feature_body(Feature feature, Cursor in) {
 
 void RecordParser::parse_feature(std::uint64_t bit, Bytes body) {
   try {
-    if (bit < 256 && !body.empty()) parse_feature_body(static_cast<Feature>(bit), {body, "a feature"});
+    if (bit < 256 && !body.empty())
+      parse_feature_body(static_cast<Feature>(bit), {body, "a feature"});
   } catch (const Error&) {
     ++damaged_;
   }

@@ -41,7 +41,8 @@ std::optional<std::size_t> overlap_of(Bytes last, Bytes next) {
   if (const auto psb = last_timed_psb(last)) {
     const Bytes tail = last.subspan(*psb);
     const void* found = ::memmem(next.data(), next.size(), tail.data(), tail.size());
-    if (found != nullptr) return static_cast<const std::uint8_t*>(found) - next.data() + tail.size();
+    if (found != nullptr)
+      return static_cast<const std::uint8_t*>(found) - next.data() + tail.size();
     const auto next_psb = last_timed_psb(next);
     const bool is_older = next_psb && tsc_at(next, *next_psb) <= tsc_at(last, *psb);
     return is_older ? std::optional(next.size() + 1) : std::nullopt;
@@ -51,7 +52,8 @@ std::optional<std::size_t> overlap_of(Bytes last, Bytes next) {
   for (std::uint64_t psb = pt::find_psb(rope, last.size() - std::min(last.size(), next.size()));
        psb < last.size() && tries < max_overlap_tries; psb = pt::find_psb(rope, psb + 1)) {
     const Bytes tail = last.subspan(psb);
-    const auto same = static_cast<std::size_t>(std::ranges::mismatch(tail, next).in1 - tail.begin());
+    const auto same =
+        static_cast<std::size_t>(std::ranges::mismatch(tail, next).in1 - tail.begin());
     if (same == tail.size()) return same;
     tries += same > tail.size() / max_overlap_tries ? 1 : 0;
   }
@@ -63,7 +65,8 @@ std::optional<std::size_t> overlap_of(Bytes last, Bytes next) {
 void join_pieces(const AuxCollector::Buffer& buffer, Stream& stream) {
   std::vector<std::uint64_t> breaks;  // as the pieces count offsets
   for (const AuxCollector::Report& report : buffer.reports) {
-    if (report.body.flags & aux_flag::truncated) breaks.push_back(report.body.offset + report.body.size);
+    if (report.body.flags & aux_flag::truncated)
+      breaks.push_back(report.body.offset + report.body.size);
   }
   std::ranges::sort(breaks);
   auto next_break = breaks.begin();
@@ -71,11 +74,15 @@ void join_pieces(const AuxCollector::Buffer& buffer, Stream& stream) {
     const bool is_last = piece + 1 == buffer.pieces.end();
     const std::uint64_t padded_end = piece->offset + piece->bytes.size();
     // What follows, another piece or a loss, tells how much of the end is padding.
-    const std::uint64_t end = !is_last ? piece[1].offset : breaks.empty() ? padded_end : breaks.back();
+    const std::uint64_t end = !is_last         ? piece[1].offset
+                              : breaks.empty() ? padded_end
+                                               : breaks.back();
     const std::uint64_t padding = padded_end - end;
-    const Bytes bytes = piece->bytes.first(
-        piece->bytes.size() - (padding <= std::min(max_padding, piece->bytes.size()) ? padding : 0));
-    for (; next_break != breaks.end() && *next_break <= piece->offset + bytes.size(); ++next_break) {
+    const Bytes bytes =
+        piece->bytes.first(piece->bytes.size() -
+                           (padding <= std::min(max_padding, piece->bytes.size()) ? padding : 0));
+    for (; next_break != breaks.end() && *next_break <= piece->offset + bytes.size();
+         ++next_break) {
       add_loss(stream, stream.bytes.size() + std::max(*next_break, piece->offset) - piece->offset);
     }
     stream.bytes.append(bytes);

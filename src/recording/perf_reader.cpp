@@ -42,7 +42,9 @@ class Expander {
       ZSTD_outBuffer out{buffer_.data(), buffer_.size(), held_};
       if (ZSTD_isError(ZSTD_decompressStream(stream_.get(), &out, &in)) != 0) return false;
       if (out.pos - held_ > allowed_) {
-        throw LimitError(fmt::format("its compressed records expand past the limit of {} times their size", limit::expansion));
+        throw LimitError(
+            fmt::format("its compressed records expand past the limit of {} times their size",
+                        limit::expansion));
       }
       allowed_ -= out.pos - held_;
       held_ = out.pos;
@@ -95,13 +97,16 @@ std::uint64_t payload_size(const RecordHeader& header, Bytes body) {
   if (header.type == RecordType::auxtrace && body.size() >= sizeof(AuxtraceBody)) {
     return load<AuxtraceBody>(body.data()).size;
   }
-  return header.type == RecordType::tracing_data && body.size() >= 4 ? load<std::uint32_t>(body.data()) : 0;
+  return header.type == RecordType::tracing_data && body.size() >= 4
+             ? load<std::uint32_t>(body.data())
+             : 0;
 }
 
 Bytes compressed_part(const RecordHeader& header, Bytes body) {
   if (header.type == RecordType::compressed) return body;
   if (header.type != RecordType::compressed2 || body.size() < 8) return {};
-  return body.subspan(8, std::min<std::uint64_t>(load<std::uint64_t>(body.data()), body.size() - 8));
+  return body.subspan(8,
+                      std::min<std::uint64_t>(load<std::uint64_t>(body.data()), body.size() - 8));
 }
 
 Scan scan_records(Recording& recording, RecordParser& parser, Bytes data) {
@@ -129,18 +134,20 @@ Scan scan_records(Recording& recording, RecordParser& parser, Bytes data) {
   return {Ending::whole, at};
 }
 
-void report_ending(Recording& recording, RecordParser& parser, Ending ending, std::uint64_t offset) {
+void report_ending(Recording& recording, RecordParser& parser, Ending ending,
+                   std::uint64_t offset) {
   if (ending == Ending::whole) return;
   parser.aux().note_cut();
-  recording.warnings.push_back(fmt::format(
-      ending == Ending::cut
-          ? fmt::runtime("{} is cut short; only its records up to byte {} were read")
-          : fmt::runtime("{} is damaged; only its records up to byte {} were read"),
-      recording.name, offset));
+  recording.warnings.push_back(
+      fmt::format(ending == Ending::cut
+                      ? fmt::runtime("{} is cut short; only its records up to byte {} were read")
+                      : fmt::runtime("{} is damaged; only its records up to byte {} were read"),
+                  recording.name, offset));
 }
 
 std::optional<Bytes> section_of(Bytes file, const Section& section) {
-  if (section.offset > file.size() || section.size > file.size() - section.offset) return std::nullopt;
+  if (section.offset > file.size() || section.size > file.size() - section.offset)
+    return std::nullopt;
   return file.subspan(section.offset, section.size);
 }
 
@@ -187,15 +194,19 @@ void read_file_form(Recording& recording, RecordParser& parser, Bytes file) {
         "{} was not finished by its recorder; its whole records were recovered", recording.name));
     return;
   }
-  const Ending ending = !whole ? Ending::cut : scan.ending == Ending::whole ? Ending::whole : Ending::damaged;
+  const Ending ending = !whole                         ? Ending::cut
+                        : scan.ending == Ending::whole ? Ending::whole
+                                                       : Ending::damaged;
   report_ending(recording, parser, ending, header.data.offset + scan.end);
   if (whole && !read_features(file, header, parser)) {
     recording.warnings.push_back(fmt::format(
-        "{} is cut short after its records, so its build ids and CPU model may be missing", recording.name));
+        "{} is cut short after its records, so its build ids and CPU model may be missing",
+        recording.name));
   }
 }
 
-void read_rest_of_folder(Recording& recording, RecordParser& parser, const std::filesystem::path& folder) {
+void read_rest_of_folder(Recording& recording, RecordParser& parser,
+                         const std::filesystem::path& folder) {
   std::error_code error;
   for (unsigned part = 0;; ++part) {
     const std::string path = folder / fmt::format("data.{}", part);
@@ -224,7 +235,8 @@ bool is_perf_data(Bytes content) {
 
 void read_perf_data(Recording& recording, Bytes content, const std::string& folder) try {
   perf::RecordParser parser(recording, content);
-  const auto [magic, header_size] = Cursor(content, "its header").read<std::array<std::uint64_t, 2>>();
+  const auto [magic, header_size] =
+      Cursor(content, "its header").read<std::array<std::uint64_t, 2>>();
   if (header_size == perf::pipe_header_size) {
     recording.kind = "perf.data, pipe form";
     const perf::Scan scan = perf::scan_records(recording, parser, content.subspan(header_size));

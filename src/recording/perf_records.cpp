@@ -179,7 +179,8 @@ void RecordParser::parse_private(Cursor in) {
   if (header.magic != private_magic || header.kind == PrivateKind::code) return;
   if (header.kind == PrivateKind::kernel_code) {
     const auto code = in.read<KernelCodeBody>();
-    return add({{.machine = code.machine}, code.time}, CopiedCode{code.start, in.take(code.size)}, true);
+    return add({{.machine = code.machine}, code.time}, CopiedCode{code.start, in.take(code.size)},
+               true);
   }
   if (header.kind != PrivateKind::note) {
     recording_.private_records.push_back(
@@ -284,7 +285,8 @@ void RecordParser::finish() {
   for (const Note& note : recording_.notes) {
     if (note.kind == NoteKind::cr3_mappings) page_table_lines += note.text;
   }
-  if (!page_table_lines.empty()) read_simple_pt_sideband(recording_, recording_.keep(page_table_lines));
+  if (!page_table_lines.empty())
+    read_simple_pt_sideband(recording_, recording_.keep(page_table_lines));
   recording_.sort_sideband();
   collect_stored_files(recording_);
   add_guest_clocks();

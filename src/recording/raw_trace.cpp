@@ -9,7 +9,8 @@ namespace hwtrace::recording {
 Rope unwrap_ring(Bytes ring, std::optional<std::uint64_t> position, const std::string& name) {
   if (!position) return Rope(ring);
   if (*position > ring.size()) {
-    fail_usage("--wrap {} lies past the end of {}, which has {} bytes", *position, name, ring.size());
+    fail_usage("--wrap {} lies past the end of {}, which has {} bytes", *position, name,
+               ring.size());
   }
   Rope trace;
   const Bytes older = ring.subspan(*position);
@@ -32,7 +33,8 @@ TickRate rate_of(std::uint64_t ticks_per_second) {
   TickRate rate{.shift = 33};
   do {
     --rate.shift;
-    rate.multiplier = ((nanoseconds_per_second << rate.shift) + ticks_per_second / 2) / ticks_per_second;
+    rate.multiplier =
+        ((nanoseconds_per_second << rate.shift) + ticks_per_second / 2) / ticks_per_second;
   } while (rate.multiplier >> 32 != 0);
   rate.multiplier = std::max<std::uint64_t>(rate.multiplier, 1);
   return rate;

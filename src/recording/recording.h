@@ -23,9 +23,9 @@ struct TraceUnit {
   Kind kind = Kind::etm4;
   std::int32_t cpu = -1;
   std::uint8_t trace_id = 0;
-  bool has_virtual_time = false;  // its time stamps count the timer that perf's clock does
-  bool is_microcontroller = false;  // of Arm's M profile
-  std::uint32_t config = 0;         // TRCCONFIGR, or ETMCR
+  bool has_virtual_time = false;       // its time stamps count the timer that perf's clock does
+  bool is_microcontroller = false;     // of Arm's M profile
+  std::uint32_t config = 0;            // TRCCONFIGR, or ETMCR
   std::array<std::uint32_t, 14> id{};  // TRCIDRn; before ETMv4, ETMIDR and ETMCCER
   std::uint32_t architecture = 0;      // TRCDEVARCH
 };

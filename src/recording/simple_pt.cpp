@@ -29,7 +29,8 @@ void set_fact(UnitFacts& facts, std::string_view label, std::string_view values)
   if (label.ends_with("family")) facts.family = first;
   if (label.ends_with("model")) facts.model = first;
   if (label.ends_with("stepping")) facts.stepping = *first;
-  if (label.ends_with("turbo ratio") || label == "nom_freq") facts.clock.nominal_ratio = *first & 0xff;
+  if (label.ends_with("turbo ratio") || label == "nom_freq")
+    facts.clock.nominal_ratio = *first & 0xff;
   if (label == "mtc_freq" && *first != 0) facts.clock.mtc_period = (*first - 1) & 0xf;
   if (label.ends_with("tsc ratio") || label == "tsc_ratio") {
     facts.clock.tsc_ctc_denominator = *first;
@@ -77,7 +78,8 @@ std::optional<SidebandLine> parse_mapping_line(std::string_view line) {
 // Each page table becomes a process of its own, since exec keeps the pid but not the code.
 void add_mapping(Recording& recording, const SidebandLine& line) {
   const auto next_pid = static_cast<std::int32_t>(recording.page_tables.size() + first_made_up_pid);
-  const auto [table, is_new] = recording.page_tables.try_emplace(line.cr3 & ~Address{0xfff}, next_pid);
+  const auto [table, is_new] =
+      recording.page_tables.try_emplace(line.cr3 & ~Address{0xfff}, next_pid);
   const Task task{table->second, table->second};
   if (recording.changes.size() >= limit::changes) {
     fail("{} is past the limit of {} mappings", recording.name, limit::changes);
@@ -111,7 +113,8 @@ void read_sideband(Recording& recording, std::string_view text, UnitFacts& facts
   if (ignored != 0) {
     recording.warnings.push_back(fmt::format(
         "the sideband file has lines that are not 'TIME PID CR3 ADDRESS OFFSET LENGTH PATH': {}, "
-        "from line {} on", ignored, first_ignored));
+        "from line {} on",
+        ignored, first_ignored));
   }
 }
 
@@ -148,7 +151,8 @@ void read_simple_pt_buffers(Recording& recording, const std::string& prefix) {
   for (const auto& entry : std::filesystem::directory_iterator(whole.parent_path(), error)) {
     const std::string name = entry.path().filename();
     if (!name.starts_with(stem)) continue;
-    if (const auto cpu = number_from<std::uint16_t>(name.substr(stem.size()))) buffers[*cpu] = entry.path();
+    if (const auto cpu = number_from<std::uint16_t>(name.substr(stem.size())))
+      buffers[*cpu] = entry.path();
   }
   for (const auto& [cpu, path] : buffers) {
     Rope trace(load_file(recording, path));
@@ -157,7 +161,8 @@ void read_simple_pt_buffers(Recording& recording, const std::string& prefix) {
   recording.kind = "simple-pt output";
   if (recording.streams.empty()) {
     recording.why_no_trace = fmt::format(
-        "there is no {}N with trace in it; record one with 'sptcmd CMD' or 'hwtrace record -- CMD'", stem);
+        "there is no {}N with trace in it; record one with 'sptcmd CMD' or 'hwtrace record -- CMD'",
+        stem);
   }
 }
 
@@ -171,9 +176,11 @@ void read_simple_pt_text(Recording& recording, std::string_view cpuid, std::stri
   read_cpuid(cpuid, facts);
   read_sideband(recording, sideband, facts);
   bound_open_mappings(recording);
-  if (facts.clock.nominal_ratio != 0) recording.rate = rate_of(facts.clock.nominal_ratio * bus_hertz);
+  if (facts.clock.nominal_ratio != 0)
+    recording.rate = rate_of(facts.clock.nominal_ratio * bus_hertz);
   for (Stream& stream : recording.streams) {
-    if (facts.family && facts.model) stream.pt.cpu = CpuModel{*facts.family, *facts.model, facts.stepping};
+    if (facts.family && facts.model)
+      stream.pt.cpu = CpuModel{*facts.family, *facts.model, facts.stepping};
     stream.pt.clock = facts.clock;
   }
 }

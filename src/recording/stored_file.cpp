@@ -25,8 +25,10 @@ void store_file(std::int32_t machine, std::string_view path, Bytes content,
                 const std::function<void(sideband::Private)>& write) {
   path = path.substr(0, max_stored_path);
   for (std::size_t offset = 0; offset < content.size(); offset += stored_piece_size) {
-    const Bytes bytes = content.subspan(offset, std::min(stored_piece_size, content.size() - offset));
-    const StoredPiece piece{content.size(), offset, machine, static_cast<std::uint16_t>(path.size()),
+    const Bytes bytes =
+        content.subspan(offset, std::min(stored_piece_size, content.size() - offset));
+    const StoredPiece piece{content.size(), offset, machine,
+                            static_cast<std::uint16_t>(path.size()),
                             static_cast<std::uint16_t>(bytes.size())};
     sideband::Private record{.kind = stored_file_kind};
     for (const Bytes part : {bytes_of(piece), text_bytes(path), bytes}) {

@@ -20,7 +20,8 @@ static_assert(sizeof(EtmConfig) == 816 && offsetof(EtmConfig, addresses) == 376)
 
 #ifdef HWT_IOC_ALLOC
 static_assert(alloc_request == HWT_IOC_ALLOC && start_request == HWT_IOC_START);
-static_assert(record_get_request == HWT_IOC_RECORD_GET && position_get_request == HWT_IOC_BUFPTR_GET);
+static_assert(record_get_request == HWT_IOC_RECORD_GET &&
+              position_get_request == HWT_IOC_BUFPTR_GET);
 static_assert(set_config_request == HWT_IOC_SET_CONFIG);
 static_assert(offsetof(Alloc, cpus) == offsetof(hwt_alloc, cpu_map));
 static_assert(offsetof(Alloc, ident) == offsetof(hwt_alloc, ident));

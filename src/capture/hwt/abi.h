@@ -30,7 +30,15 @@ struct alignas(16) NoArguments {
   std::int32_t reserved = 0;
 };
 
-enum class RecordType : std::int32_t { mmap, munmap, executable, kernel, thread_create, thread_name, buffer };
+enum class RecordType : std::int32_t {
+  mmap,
+  munmap,
+  executable,
+  kernel,
+  thread_create,
+  thread_name,
+  buffer
+};
 
 struct alignas(16) Record {
   struct Image {
@@ -102,7 +110,7 @@ struct EtmConfig {
   std::uint32_t view = 0;         // TRCVICTLR
   std::uint32_t view_ranges = 0;  // TRCVIIECTLR
   std::array<std::uint32_t, 82> before_addresses{};
-  std::array<std::uint64_t, 16> addresses{};  // TRCACVRn
+  std::array<std::uint64_t, 16> addresses{};       // TRCACVRn
   std::array<std::uint64_t, 16> address_access{};  // TRCACATRn
   std::array<std::uint64_t, 23> rest{};
 };

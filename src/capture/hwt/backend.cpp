@@ -28,7 +28,8 @@ std::vector<std::uint8_t> config_bytes(const Config& config) {
 
 // The backend drops the TSC bit, and MTC packets mean nothing without it.
 Backend configure_pt(System& system, const RecordOptions& options, const pt::Gate& gate) {
-  const unsigned range_limit = std::min(backend_pt_ranges, pt_capabilities_by_cpuid(system).address_ranges);
+  const unsigned range_limit =
+      std::min(backend_pt_ranges, pt_capabilities_by_cpuid(system).address_ranges);
   TraceFormat format = pt_format(system, {.present = true}, options, page_size);
   format.config &= ~rtit::tsc;
   PtConfig config{.rtit_ctl = (format.config & rtit::branches) | (format.user ? rtit::user : 0) |
@@ -41,13 +42,16 @@ Backend configure_pt(System& system, const RecordOptions& options, const pt::Gat
 }
 
 Backend configure_coresight(System& system, const RecordOptions& options, const pt::Gate& gate) {
-  const auto id = [&](unsigned number) -> std::uint64_t { return etm_id_register(system, number).value_or(0); };
+  const auto id = [&](unsigned number) -> std::uint64_t {
+    return etm_id_register(system, number).value_or(0);
+  };
   const Levels levels = levels_of(options);
   // A set bit leaves an exception level out: EL0 for user code, EL1 and EL2 for the kernel.
   const std::uint32_t left_out = (levels.user ? 0 : 1) | (levels.kernel ? 0 : 6);
-  EtmConfig config{.configuration = etm_context_ids | (options.timing == Timing::none ? 0 : etm_timestamps),
-                   .sync_period = etm_sync_every_4k,
-                   .view = etm_view_always | left_out << 20};
+  EtmConfig config{
+      .configuration = etm_context_ids | (options.timing == Timing::none ? 0 : etm_timestamps),
+      .sync_period = etm_sync_every_4k,
+      .view = etm_view_always | left_out << 20};
   unsigned pair = 0;
   for (const HardwareRange& filter : hardware_ranges(gate, std::min<unsigned>(id(4) & 0xf, 8))) {
     config.view_ranges |= 1U << pair;
@@ -58,7 +62,8 @@ Backend configure_coresight(System& system, const RecordOptions& options, const 
   // The trace id is one more than the number of the CPU, or of the thread in its process.
   for (std::uint64_t unit = 0; unit < max_trace_id; ++unit) {
     if (!options.cpus.empty() && std::ranges::count(options.cpus, unit) == 0) continue;
-    format.coresight_units.push_back({recording::perf::etm4_magic, unit, 7, config.configuration, unit + 1, id(0), id(1), id(2), id(8), 0});
+    format.coresight_units.push_back({recording::perf::etm4_magic, unit, 7, config.configuration,
+                                      unit + 1, id(0), id(1), id(2), id(8), 0});
   }
   return {"coresight", config_bytes(config), format, true};
 }
@@ -71,7 +76,8 @@ std::string backend_name(System& system) {
 }
 
 Backend configure_backend(System& system, const RecordOptions& options, const pt::Gate& gate) {
-  Backend backend = (backend_name(system) == "pt" ? configure_pt : configure_coresight)(system, options, gate);
+  Backend backend =
+      (backend_name(system) == "pt" ? configure_pt : configure_coresight)(system, options, gate);
   backend.format.per_cpu = !options.cpus.empty();
   return backend;
 }

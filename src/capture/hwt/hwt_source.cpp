@@ -31,7 +31,9 @@ constexpr std::chrono::milliseconds drain_interval(2);
     case EEXIST:
       fail("hwt is already in use on this target; end the other tracer");
     case EPERM:
-      fail("hwt traces only a process of your own user and groups, even for root; run hwtrace as the target's user");
+      fail(
+          "hwt traces only a process of your own user and groups, even for root; run hwtrace as "
+          "the target's user");
     case ENOMEM:
       fail("hwt cannot allocate the buffers; use a smaller --buffer, or end other tracers");
     default:
@@ -44,8 +46,12 @@ constexpr std::chrono::milliseconds drain_interval(2);
 class HwtSource final : public Source {
  public:
   HwtSource(Recorder& recorder, System& system)
-      : recorder_(recorder), options_(recorder.options()), system_(system), target_(recorder),
-        buffer_size_(options_.buffer_size != 0 ? options_.buffer_size : std::max(usual_buffer_size, options_.ring_size)),
+      : recorder_(recorder),
+        options_(recorder.options()),
+        system_(system),
+        target_(recorder),
+        buffer_size_(options_.buffer_size != 0 ? options_.buffer_size
+                                               : std::max(usual_buffer_size, options_.ring_size)),
         pid_(per_cpu() ? -1 : target_.pid().value_or(-1)) {}
 
   void start() override {
@@ -53,7 +59,8 @@ class HwtSource final : public Source {
     allocate();
     first_index_ = per_cpu() ? options_.cpus.front() : 0;
     control_ = open_node(first_index_);
-    SetConfig config{.config = backend_.config.data(), .size = backend_.config.size(), .version = 1};
+    SetConfig config{
+        .config = backend_.config.data(), .size = backend_.config.size(), .version = 1};
     call(control_, set_config_request, config, "configure the trace unit");
     recorder_.begin(backend_.format);
     if (options_.pid) record_process(recorder_, 0, pid_);
@@ -74,7 +81,8 @@ class HwtSource final : public Source {
     read_records();
     for (auto& [index, node] : nodes_) {
       // Each full page is reported, which shows a lap that the position alone would hide.
-      if (node.ring) node.ring->drain(std::exchange(node.pages_filled, 0) > buffer_size_ / page_size);
+      if (node.ring)
+        node.ring->drain(std::exchange(node.pages_filled, 0) > buffer_size_ / page_size);
     }
   }
 
@@ -92,7 +100,9 @@ class HwtSource final : public Source {
 
   template <typename Argument>
   int try_call(const UniqueFd& device, unsigned long request, Argument& argument) {
-    return system_.ioctl(device.get(), request, reinterpret_cast<std::uintptr_t>(&argument)) == 0 ? 0 : errno;
+    return system_.ioctl(device.get(), request, reinterpret_cast<std::uintptr_t>(&argument)) == 0
+               ? 0
+               : errno;
   }
 
   template <typename Argument>
@@ -108,8 +118,15 @@ class HwtSource final : public Source {
       if (cpu >= 8 * sizeof cpus) fail_usage("--cpus: there is no CPU {}", cpu);
       cpus[cpu / 64] |= std::uint64_t{1} << cpu % 64;
     }
-    Alloc request{buffer_size_, per_cpu() ? Mode::cpu : Mode::thread, std::max(pid_, 0), &cpus, sizeof cpus, backend_.name.c_str(), &ident_};
-    if (const int error = try_call(device, alloc_request, request)) fail_to_allocate(error, backend_.name);
+    Alloc request{buffer_size_,
+                  per_cpu() ? Mode::cpu : Mode::thread,
+                  std::max(pid_, 0),
+                  &cpus,
+                  sizeof cpus,
+                  backend_.name.c_str(),
+                  &ident_};
+    if (const int error = try_call(device, alloc_request, request))
+      fail_to_allocate(error, backend_.name);
   }
 
   UniqueFd open_node(std::int32_t index) {
@@ -126,12 +143,15 @@ class HwtSource final : public Source {
     node.device = open_node(index);
     node.memory = DeviceMemory(system_, node.device.get(), buffer_size_, PROT_READ);
     if (!node.memory) fail_errno("cannot map hwt's buffer {}", index);
-    const BufferOwner owner = per_cpu() ? BufferOwner{.cpu = index} : BufferOwner{pid_, pid_ + index};
+    const BufferOwner owner =
+        per_cpu() ? BufferOwner{.cpu = index} : BufferOwner{pid_, pid_ + index};
     if (!per_cpu() && index != 0) recorder_.add({0, {pid_, owner.tid}, sideband::Fork{pid_, pid_}});
     // In thread mode, some kernels go back to the buffer's start at each switch-in.
     const bool restarts = !per_cpu() && !backend_.one_buffer;
-    node.ring.emplace(node.memory.bytes(), recorder_.open_buffer(owner), [this, &node] { return position_of(node); },
-                      restarts ? PolledRing::Writer::may_restart : PolledRing::Writer::only_wraps);
+    node.ring.emplace(
+        node.memory.bytes(), recorder_.open_buffer(owner),
+        [this, &node] { return position_of(node); },
+        restarts ? PolledRing::Writer::may_restart : PolledRing::Writer::only_wraps);
   }
 
   std::optional<std::uint64_t> position_of(const Node& node) {
@@ -155,7 +175,8 @@ class HwtSource final : public Source {
       case RecordType::thread_create:
         return follow(record.thread_index);
       case RecordType::buffer:
-        if (const auto node = nodes_.find(record.position.index); node != nodes_.end()) ++node->second.pages_filled;
+        if (const auto node = nodes_.find(record.position.index); node != nodes_.end())
+          ++node->second.pages_filled;
         return;
       case RecordType::executable:
       case RecordType::mmap:
@@ -172,7 +193,8 @@ class HwtSource final : public Source {
       const std::string& path = mappings.front().path;
       recorder_.add({0, {pid_, pid_}, sideband::Name{path.substr(path.rfind('/') + 1), true}});
     }
-    for (sideband::Mapping& mapping : mappings) recorder_.add({0, {pid_, pid_}, std::move(mapping)});
+    for (sideband::Mapping& mapping : mappings)
+      recorder_.add({0, {pid_, pid_}, std::move(mapping)});
   }
 
   Recorder& recorder_;
@@ -191,8 +213,11 @@ class HwtSource final : public Source {
 
 Availability probe_hwt(System& system) {
   if (!system.open(device_path, O_RDWR)) {
-    if (errno == EACCES) return {false, fmt::format("only root and the wheel group may open {}", device_path), "run as root"};
-    return {false, fmt::format("there is no {}", device_path), "on FreeBSD 15 with options HWT_HOOKS, 'kldload hwt pt'"};
+    if (errno == EACCES)
+      return {false, fmt::format("only root and the wheel group may open {}", device_path),
+              "run as root"};
+    return {false, fmt::format("there is no {}", device_path),
+            "on FreeBSD 15 with options HWT_HOOKS, 'kldload hwt pt'"};
   }
   const std::string backend = backend_name(system);
   if (backend.empty()) return {false, "this machine has no Intel PT or CoreSight trace hardware"};
@@ -202,12 +227,19 @@ Availability probe_hwt(System& system) {
 }  // namespace
 
 SourceType hwt_source(System& system) {
-  return {.name = "hwt",
-          .summary = "Intel PT or CoreSight, through FreeBSD's hwt(4)",
-          .preference = 4,
-          .capabilities = {.command = true, .pid = true, .cpus = true, .kernel = true, .filter = true, .buffer_size = true},
-          .probe = [&system] { return probe_hwt(system); },
-          .create = [&system](Recorder& recorder) { return std::make_unique<HwtSource>(recorder, system); }};
+  return {
+      .name = "hwt",
+      .summary = "Intel PT or CoreSight, through FreeBSD's hwt(4)",
+      .preference = 4,
+      .capabilities = {.command = true,
+                       .pid = true,
+                       .cpus = true,
+                       .kernel = true,
+                       .filter = true,
+                       .buffer_size = true},
+      .probe = [&system] { return probe_hwt(system); },
+      .create =
+          [&system](Recorder& recorder) { return std::make_unique<HwtSource>(recorder, system); }};
 }
 
 }  // namespace hwtrace::capture

@@ -13,14 +13,21 @@ namespace {
 
 Address page_start(Address address) { return address & ~(page_size - 1); }
 
-std::string text_until_nul(std::string_view field) { return std::string(field.substr(0, field.find('\0'))); }
+std::string text_until_nul(std::string_view field) {
+  return std::string(field.substr(0, field.find('\0')));
+}
 
-void add_segments(std::vector<sideband::Mapping>& all, const image::ElfFile& file, Address bias, bool kernel) {
+void add_segments(std::vector<sideband::Mapping>& all, const image::ElfFile& file, Address bias,
+                  bool kernel) {
   for (const image::Segment& segment : file.segments()) {
     if (!segment.executable) continue;
     const std::uint64_t lead = segment.address - page_start(segment.address);
-    all.push_back({segment.address - lead + bias, segment.size + lead, segment.offset - lead, file.name(),
-                   {file.build_id().begin(), file.build_id().end()}, kernel});
+    all.push_back({segment.address - lead + bias,
+                   segment.size + lead,
+                   segment.offset - lead,
+                   file.name(),
+                   {file.build_id().begin(), file.build_id().end()},
+                   kernel});
   }
 }
 
@@ -38,7 +45,8 @@ void add_image(std::vector<sideband::Mapping>& all, const Record& record) {
   // The kernel maps a program and its loader itself, and reports how far it has moved each.
   add_segments(all, file, file.type() == ET_DYN ? address : 0, false);
   if (const image::Section* loader = file.section(".interp")) {
-    add_segments(all, image::ElfFile(text_until_nul(as_text(loader->bytes))), record.image.base, false);
+    add_segments(all, image::ElfFile(text_until_nul(as_text(loader->bytes))), record.image.base,
+                 false);
   }
 }
 

@@ -19,15 +19,19 @@ constexpr std::uint64_t x86_page_size = 4096;
 
 std::string state_file() { return fmt::format("{}/settings", state_folder); }
 
-std::string in_instance(std::string_view file) { return fmt::format("{}/{}", tracing_instance, file); }
+std::string in_instance(std::string_view file) {
+  return fmt::format("{}/{}", tracing_instance, file);
+}
 
 // A line of ptout.sideband, in the form that its events have.
-std::string mapping_line(double seconds, std::int32_t pid, std::uint64_t cr3, const MemoryRegion& region) {
+std::string mapping_line(double seconds, std::int32_t pid, std::uint64_t cr3,
+                         const MemoryRegion& region) {
   return fmt::format("{:.6f} {} {:x} {:x} {} {:x}\t{}\n", seconds, pid, cr3, region.start,
                      region.file_offset, region.end - region.start, region.path);
 }
 
-// "bash-412 [001] d.... 73.250114: mmap_cr3: cr3=1a2000, pgoff=2, addr=..., len=..., pid=412 fn=..."
+// "bash-412 [001] d.... 73.250114: mmap_cr3: cr3=1a2000, pgoff=2, addr=..., len=..., pid=412
+// fn=..."
 std::string line_for_mmap(const std::string& event) {
   const auto name = event.find(": mmap_cr3: ");
   if (name == event.npos) return "";
@@ -36,7 +40,9 @@ std::string line_for_mmap(const std::string& event) {
   std::int32_t pid = 0;
   MemoryRegion region;
   int path_at = 0;
-  std::sscanf(&event[name], ": mmap_cr3: cr3=%" SCNx64 ", pgoff=%" SCNx64 ", addr=%" SCNx64 ", len=%" SCNx64 ", pid=%d fn=%n",
+  std::sscanf(&event[name],
+              ": mmap_cr3: cr3=%" SCNx64 ", pgoff=%" SCNx64 ", addr=%" SCNx64 ", len=%" SCNx64
+              ", pid=%d fn=%n",
               &cr3, &region.file_offset, &region.start, &size, &pid, &path_at);
   if (path_at == 0) return "";
   region.file_offset *= x86_page_size;
@@ -45,11 +51,13 @@ std::string line_for_mmap(const std::string& event) {
   return mapping_line(std::strtod(&event[event.rfind(' ', name) + 1], nullptr), pid, cr3, region);
 }
 
-std::string lines_for_process(Recorder& recorder, const std::string& event, std::set<std::int32_t>& done) {
+std::string lines_for_process(Recorder& recorder, const std::string& event,
+                              std::set<std::int32_t>& done) {
   const auto name = event.find(": process_cr3: ");
   std::uint64_t cr3 = 0;
   std::int32_t pid = 0;
-  if (name == event.npos || std::sscanf(&event[name], ": process_cr3: pid=%d cr3=%" SCNx64, &pid, &cr3) != 2 ||
+  if (name == event.npos ||
+      std::sscanf(&event[name], ": process_cr3: pid=%d cr3=%" SCNx64, &pid, &cr3) != 2 ||
       !done.insert(pid).second) {
     return "";
   }
@@ -87,7 +95,9 @@ std::optional<Settings> settings_before_arming(System& system) {
 }
 
 void forget_arming(System& system) {
-  for (const std::string& path : {std::string(tracing_instance), state_file(), std::string(state_folder)}) system.remove(path);
+  for (const std::string& path :
+       {std::string(tracing_instance), state_file(), std::string(state_folder)})
+    system.remove(path);
 }
 
 void record_address_spaces(Recorder& recorder, System& system, const Driver& driver) {
@@ -101,8 +111,9 @@ void record_address_spaces(Recorder& recorder, System& system, const Driver& dri
     lines += line_for_mmap(event) + lines_for_process(recorder, event, listed);
   }
   if (listed.empty()) {
-    recorder.tell("simple-pt listed no processes, so those from before --arm will show as gaps; "
-                  "load it with tasklist_lock_ptr=ADDRESS");
+    recorder.tell(
+        "simple-pt listed no processes, so those from before --arm will show as gaps; "
+        "load it with tasklist_lock_ptr=ADDRESS");
   }
   recorder.add({.what = sideband::Note{.kind = sideband::NoteKind::cr3_mappings, .text = lines}});
 }

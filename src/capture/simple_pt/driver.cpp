@@ -9,12 +9,14 @@
 namespace hwtrace::capture::simple_pt {
 
 Settings plain_settings() {
-  return {{"user", "1"}, {"kernel", "1"}, {"tsc", "1"}, {"dis_retc", "0"}, {"disable_branch", "N"},
-          {"clear_on_start", "Y"}, {"ptw", "0"}, {"fup_on_ptw", "0"}, {"pwr_evt", "0"}, {"mtc_freq", "0"},
-          {"cyc_thresh", "0"}, {"psb_freq", "0"}, {"cr3_filter", "0"}, {"comm_filter", ""},
-          {"addr0_start", "0"}, {"addr0_end", "0"}, {"addr0_cfg", "0"}, {"addr1_start", "0"},
-          {"addr1_end", "0"}, {"addr1_cfg", "0"}, {"trace_start", "0"}, {"trace_stop", "0"},
-          {"print_panic_psbs", "0"}};
+  return {{"user", "1"},       {"kernel", "1"},          {"tsc", "1"},
+          {"dis_retc", "0"},   {"disable_branch", "N"},  {"clear_on_start", "Y"},
+          {"ptw", "0"},        {"fup_on_ptw", "0"},      {"pwr_evt", "0"},
+          {"mtc_freq", "0"},   {"cyc_thresh", "0"},      {"psb_freq", "0"},
+          {"cr3_filter", "0"}, {"comm_filter", ""},      {"addr0_start", "0"},
+          {"addr0_end", "0"},  {"addr0_cfg", "0"},       {"addr1_start", "0"},
+          {"addr1_end", "0"},  {"addr1_cfg", "0"},       {"trace_start", "0"},
+          {"trace_stop", "0"}, {"print_panic_psbs", "0"}};
 }
 
 Driver::Driver(System& system) : system_(system), device_(system.open(device_path, O_RDONLY)) {

@@ -89,7 +89,8 @@ struct Hypervisor::Libraries {
 
   xentoollog_logger logger{.vmessage = log_nothing};  // else they print to standard error
   std::unique_ptr<xc_interface, decltype(xc_interface_close)> handle{nullptr, xc_interface_close};
-  std::unique_ptr<xenforeignmemory_handle, decltype(xenforeignmemory_close)> memory{nullptr, xenforeignmemory_close};
+  std::unique_ptr<xenforeignmemory_handle, decltype(xenforeignmemory_close)> memory{
+      nullptr, xenforeignmemory_close};
   std::vector<xenforeignmemory_resource_handle*> mapped;
 };
 
@@ -100,16 +101,19 @@ Hypervisor::Hypervisor(const std::string& folder)
   if (xen_->handle) xen_->memory.reset(xen_->xenforeignmemory_open(&xen_->logger, 0));
   if (xen_->memory) return;
   if (errno == EACCES || errno == EPERM) throw Refusal("only root may call Xen", "run as root");
-  throw Refusal("this is not the control domain of a Xen host", "boot Xen, and in dom0 'sudo modprobe xen-privcmd'");
+  throw Refusal("this is not the control domain of a Xen host",
+                "boot Xen, and in dom0 'sudo modprobe xen-privcmd'");
 }
 
 Hypervisor::~Hypervisor() {
-  for (auto* resource : xen_->mapped) xen_->xenforeignmemory_unmap_resource(xen_->memory.get(), resource);
+  for (auto* resource : xen_->mapped)
+    xen_->xenforeignmemory_unmap_resource(xen_->memory.get(), resource);
 }
 
 std::optional<bool> Hypervisor::offers_tracing() {
   WithRoom<xc_physinfo_t> host;
-  if (xen_->xc_physinfo == nullptr || xen_->xc_physinfo(xen_->handle.get(), &host.value) != 0) return std::nullopt;
+  if (xen_->xc_physinfo == nullptr || xen_->xc_physinfo(xen_->handle.get(), &host.value) != 0)
+    return std::nullopt;
   return (host.value.capabilities & XEN_SYSCTL_PHYSCAP_vmtrace) != 0;
 }
 
@@ -124,7 +128,8 @@ bool Hypervisor::is_running(std::uint32_t domain) {
 }
 
 int Hypervisor::buffer_size(std::uint32_t domain, std::size_t& size) {
-  return error_of(xen_->xenforeignmemory_resource_size(xen_->memory.get(), domain, XENMEM_resource_vmtrace_buf, 0, &size));
+  return error_of(xen_->xenforeignmemory_resource_size(xen_->memory.get(), domain,
+                                                       XENMEM_resource_vmtrace_buf, 0, &size));
 }
 
 int Hypervisor::position(std::uint32_t domain, std::uint32_t vcpu, std::uint64_t& offset) {
@@ -132,11 +137,13 @@ int Hypervisor::position(std::uint32_t domain, std::uint32_t vcpu, std::uint64_t
 }
 
 int Hypervisor::get_control(std::uint32_t domain, std::uint32_t vcpu, std::uint64_t& rtit_ctl) {
-  return error_of(xen_->xc_vmtrace_get_option(xen_->handle.get(), domain, vcpu, rtit_ctl_msr, &rtit_ctl));
+  return error_of(
+      xen_->xc_vmtrace_get_option(xen_->handle.get(), domain, vcpu, rtit_ctl_msr, &rtit_ctl));
 }
 
 int Hypervisor::set_control(std::uint32_t domain, std::uint32_t vcpu, std::uint64_t rtit_ctl) {
-  return error_of(xen_->xc_vmtrace_set_option(xen_->handle.get(), domain, vcpu, rtit_ctl_msr, rtit_ctl));
+  return error_of(
+      xen_->xc_vmtrace_set_option(xen_->handle.get(), domain, vcpu, rtit_ctl_msr, rtit_ctl));
 }
 
 int Hypervisor::reset_and_enable(std::uint32_t domain, std::uint32_t vcpu) {
@@ -149,8 +156,9 @@ int Hypervisor::disable(std::uint32_t domain, std::uint32_t vcpu) {
 
 Bytes Hypervisor::map_buffer(std::uint32_t domain, std::uint32_t vcpu, std::size_t size) {
   void* address = nullptr;
-  auto* resource = xen_->xenforeignmemory_map_resource(xen_->memory.get(), domain, XENMEM_resource_vmtrace_buf, vcpu, 0,
-                                        size >> XC_PAGE_SHIFT, &address, PROT_READ, 0);
+  auto* resource =
+      xen_->xenforeignmemory_map_resource(xen_->memory.get(), domain, XENMEM_resource_vmtrace_buf,
+                                          vcpu, 0, size >> XC_PAGE_SHIFT, &address, PROT_READ, 0);
   if (resource == nullptr) fail_errno("cannot map the trace buffer of vCPU {}", vcpu);
   xen_->mapped.push_back(resource);
   return {static_cast<const std::uint8_t*>(address), size};

@@ -23,8 +23,10 @@ constexpr std::uint32_t max_vcpus = 128;  // of an HVM domain
     case ESRCH:
       fail("there is no Xen domain {}; see 'xl list'", domain);
     case EINVAL:
-      fail("Xen domain {} has no trace buffer; it must be an HVM guest, started with "
-           "vmtrace_buf_kb=4096 or the like in its configuration", domain);
+      fail(
+          "Xen domain {} has no trace buffer; it must be an HVM guest, started with "
+          "vmtrace_buf_kb=4096 or the like in its configuration",
+          domain);
     case EOPNOTSUPP:
       fail("this Xen was built without CONFIG_VMTRACE; use one that has it");
     case EACCES:
@@ -37,8 +39,11 @@ constexpr std::uint32_t max_vcpus = 128;  // of an HVM domain
 class XenSource final : public Source {
  public:
   XenSource(Recorder& recorder, std::string folder)
-      : recorder_(recorder), folder_(std::move(folder)), xen_(folder_),
-        domain_(recorder.options().domain.value_or(0)), target_(recorder) {}
+      : recorder_(recorder),
+        folder_(std::move(folder)),
+        xen_(folder_),
+        domain_(recorder.options().domain.value_or(0)),
+        target_(recorder) {}
 
   ~XenSource() override { disable(); }
 
@@ -65,7 +70,8 @@ class XenSource final : public Source {
 
   // At a byte a nanosecond, which is more than a CPU writes, a ring is not lapped in this time.
   bool poll(std::chrono::milliseconds timeout) override {
-    std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(timeout, std::chrono::nanoseconds(ring_size_)));
+    std::this_thread::sleep_for(
+        std::min<std::chrono::nanoseconds>(timeout, std::chrono::nanoseconds(ring_size_)));
     return drain() && xen_.is_running(domain_) && target_.running();
   }
 
@@ -99,7 +105,8 @@ class XenSource final : public Source {
 
   // Xen lets a client set none of the periods, so the unit is taken to have none.
   TraceFormat xen_format() {
-    TraceFormat format = pt_format(host_system(), {.present = true}, recorder_.options(), ring_size_);
+    TraceFormat format =
+        pt_format(host_system(), {.present = true}, recorder_.options(), ring_size_);
     format.rate = recorder_.rate();
     return format;
   }
@@ -107,7 +114,9 @@ class XenSource final : public Source {
   void name_machine() {
     const recording::MachineIdentity machine{static_cast<std::int32_t>(domain_)};
     const Bytes body = bytes_of(machine);
-    recorder_.add({.what = sideband::Private{static_cast<std::uint16_t>(recording::VmRecord::emulated_machine), {body.begin(), body.end()}}});
+    recorder_.add({.what = sideband::Private{
+                       static_cast<std::uint16_t>(recording::VmRecord::emulated_machine),
+                       {body.begin(), body.end()}}});
   }
 
   void enable(std::uint32_t vcpu, Bytes memory, const TraceFormat& format) {
@@ -120,7 +129,8 @@ class XenSource final : public Source {
                                   (format.kernel ? rtit::kernel : 0);
     int error = xen_.set_control(domain_, vcpu, control);
     if (error == 0) error = xen_.reset_and_enable(domain_, vcpu);
-    if (error != 0) fail("Xen refuses to trace vCPU {} of domain {}: {}", vcpu, domain_, std::strerror(error));
+    if (error != 0)
+      fail("Xen refuses to trace vCPU {} of domain {}: {}", vcpu, domain_, std::strerror(error));
     enabled_ = vcpu + 1;
   }
 
@@ -162,9 +172,16 @@ SourceType xen_source(const std::string& library_folder) {
   return {.name = "xen",
           .summary = "Intel PT for the vCPUs of a Xen guest",
           .preference = 3,
-          .capabilities = {.command = true, .domain = true, .kernel = true, .no_return_compression = true, .no_branches = true},
+          .capabilities = {.command = true,
+                           .domain = true,
+                           .kernel = true,
+                           .no_return_compression = true,
+                           .no_branches = true},
           .probe = [library_folder] { return probe_xen(library_folder); },
-          .create = [library_folder](Recorder& recorder) { return std::make_unique<XenSource>(recorder, library_folder); }};
+          .create =
+              [library_folder](Recorder& recorder) {
+                return std::make_unique<XenSource>(recorder, library_folder);
+              }};
 }
 
 }  // namespace hwtrace::capture
