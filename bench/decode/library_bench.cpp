@@ -15,13 +15,13 @@
 namespace hwtrace::bench {
 namespace {
 
-// The median of as many runs as fit in a fraction of a second; three at least.
+// The median of as many runs as fit in a fraction of a second; one at least.
 template <typename Job>
 double seconds_of(Job job) {
   using Clock = std::chrono::steady_clock;
   std::vector<double> times;
   for (const auto begin = Clock::now();
-       times.size() < 3 || Clock::now() - begin < std::chrono::milliseconds(200);) {
+       times.empty() || Clock::now() - begin < std::chrono::milliseconds(200);) {
     const auto start = Clock::now();
     job();
     times.push_back(std::chrono::duration<double>(Clock::now() - start).count());

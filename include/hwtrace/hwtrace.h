@@ -69,6 +69,16 @@ typedef struct hwtrace_edge {
   uint64_t from, to, count;
 } hwtrace_edge;
 
+/* The fields are those of hwtrace::CallRecord. */
+typedef struct hwtrace_call {
+  int32_t machine, vcpu, pid, tid;
+  uint32_t stack, depth;
+  const char* symbol;
+  const char* module;
+  uint64_t start, duration, instructions;
+  int is_tail_call, is_uncertain, is_whole;
+} hwtrace_call;
+
 /* Any callback may be NULL, and stops the decoding by returning a value other than 0. What it is
  * given is valid until it returns. */
 typedef struct hwtrace_visitor {
@@ -121,10 +131,19 @@ typedef struct hwtrace_trace hwtrace_trace;
 
 HWTRACE_API hwtrace_trace* hwtrace_trace_open(const char* path, const hwtrace_options* options,
                                               hwtrace_error* error);
+/* `bytes` is not copied: it must outlive the trace. */
+HWTRACE_API hwtrace_trace* hwtrace_trace_open_buffer(const void* bytes, size_t size,
+                                                     const hwtrace_options* options,
+                                                     hwtrace_error* error);
 HWTRACE_API void hwtrace_trace_close(hwtrace_trace* trace);
 HWTRACE_API hwtrace_status hwtrace_trace_visit(const hwtrace_trace* trace,
                                                const hwtrace_visitor* visitor,
                                                hwtrace_error* error);
+/* In order of entry. `on_call` may be called on another thread, but on one at a time. */
+HWTRACE_API hwtrace_status hwtrace_trace_visit_calls(const hwtrace_trace* trace,
+                                                     int (*on_call)(void* user,
+                                                                    const hwtrace_call* call),
+                                                     void* user, hwtrace_error* error);
 /* Release `*edges` with free(). */
 HWTRACE_API hwtrace_status hwtrace_trace_count_edges(const hwtrace_trace* trace,
                                                      hwtrace_edge** edges, size_t* count,

@@ -2,6 +2,7 @@
 #include <new>
 
 #include "api/c_guard.h"
+#include "hwtrace/answers.h"
 #include "hwtrace/decoder.h"
 #include "hwtrace/hwtrace.h"
 
@@ -178,6 +179,14 @@ hwtrace_trace* hwtrace_trace_open(const char* path, const hwtrace_options* optio
   });
 }
 
+hwtrace_trace* hwtrace_trace_open_buffer(const void* bytes, size_t size,
+                                         const hwtrace_options* options, hwtrace_error* error) {
+  return guarded_new(error, [&] {
+    const hwtrace_options chosen = given_or_default(options);
+    return hwtrace_trace{Trace::open(bytes_at(bytes, size), chosen.open), chosen.decode};
+  });
+}
+
 void hwtrace_trace_close(hwtrace_trace* trace) { delete trace; }
 
 hwtrace_status hwtrace_trace_visit(const hwtrace_trace* trace, const hwtrace_visitor* visitor,
@@ -186,6 +195,34 @@ hwtrace_status hwtrace_trace_visit(const hwtrace_trace* trace, const hwtrace_vis
     const auto& [opened, options] = required(trace);
     CallbackVisitor callbacks(visitor);
     visit_flow(opened, options, callbacks);
+  });
+}
+
+hwtrace_status hwtrace_trace_visit_calls(const hwtrace_trace* trace,
+                                         int (*on_call)(void*, const hwtrace_call*), void* user,
+                                         hwtrace_error* error) {
+  return guarded(error, [&] {
+    const auto& [opened, options] = required(trace);
+    auto& visit = required(on_call);
+    std::string symbol;
+    std::string module;
+    for_each_call(opened, {options}, {}, [&](const CallRecord& call) {
+      const hwtrace_call given{call.machine,
+                               call.vcpu,
+                               call.pid,
+                               call.tid,
+                               call.stack,
+                               call.depth,
+                               symbol.assign(call.symbol).c_str(),
+                               module.assign(call.module).c_str(),
+                               call.start,
+                               call.duration,
+                               call.instructions,
+                               call.is_tail_call,
+                               call.is_uncertain,
+                               call.is_whole};
+      stop_if(visit(user, &given));
+    });
   });
 }
 

@@ -1,0 +1,77 @@
+"""The programs whose recordings the decoding benchmark reads."""
+
+import random
+import shlex
+import subprocess
+from pathlib import Path
+
+INTERPRETER_JOB = """
+import json, re
+seen = {}
+for i in range(6000):
+    text = json.dumps({"n": i, "parts": [str(j * i) for j in range(i % 7)]})
+    seen[text[:12]] = len(re.findall(r"\\d+", text)) + len(json.loads(text))
+print(len(sorted(seen)))
+"""
+JIT_JOB = """
+const counts = new Map();
+for (let i = 0; i < 400000; ++i) {
+  const key = (i * 7919 % 10007).toString(36);
+  counts.set(key, (counts.get(key) || 0) + key.split("").sort().join("").length);
+}
+console.log(counts.size);
+"""
+SERVER_JOB = """
+(until [ -S socket ]; do sleep 0.1; done
+ redis-benchmark -s socket -n 12000 -r 5000 -P 8 -t set,get,lpush,zadd,hset >/dev/null
+ redis-cli -s socket shutdown nosave) &
+exec "$@" redis-server --port 0 --unixsocket socket --save ''
+"""
+COMPILER_INPUT = """
+#include <map>
+#include <string>
+int count(std::map<std::string, int>& words, const char* word) { return ++words[word]; }
+"""
+
+
+def write_memo_defeater() -> None:
+    """200,000 blocks, each ending in a branch that is taken at random."""
+    dice = random.Random(1)
+    blocks = 200_000
+    lines = [".globl _start", "_start: mov $1, %eax; mov $8000000, %ecx",
+             "movabs $6364136223846793005, %rdx"]
+    for block in range(blocks):
+        lines.append(f"b{block}: lea 1(%rax), %rax; imul %rdx, %rax; test %rax, %rax")
+        lines.append(f"js b{dice.randrange(blocks)}")
+        if block % 2 == 0:
+            lines.append("dec %ecx; jz done")
+    lines += ["jmp b0", "done: mov $60, %eax; xor %edi, %edi; syscall", ""]
+    Path("random.s").write_text("\n".join(lines))
+    subprocess.run(["gcc", "-nostdlib", "-static", "random.s", "-o", "random"], check=True)
+
+
+def record_commands(record: list[str]) -> dict[str, list[str]]:
+    """For each workload, the command that records it. `record` ends in `--`."""
+    compiler = subprocess.check_output(["g++", "-print-prog-name=cc1plus"], text=True).strip()
+    return {
+        "interpreter": [*record, "/usr/bin/python3", "-c", INTERPRETER_JOB],
+        "compiler": [*record, compiler, "-quiet", "-O2", "-fpreprocessed", "map.ii", "-o", "map.s"],
+        "jit": [*record, "node", "-e", JIT_JOB],
+        "server": ["sh", "-c", SERVER_JOB, "sh", *record],
+        "compressor": [*record, "gzip", "-c", "map.ii", "map.ii", "map.ii", "map.ii", "map.ii"],
+    }
+
+
+def boot_command(record: list[str], build: Path, rig: Path) -> list[str]:
+    """Records a boot of Debian's kernel on two vCPUs, which gives per-CPU streams."""
+    scripts = Path(__file__).resolve().parents[2] / "tests/rig"
+    subprocess.run([scripts / "prepare", rig], check=True, cwd=build)
+    Path(".guest").mkdir(exist_ok=True)
+    Path(".guest/script").write_text("true\n")
+    qemu = subprocess.check_output([scripts / "qemu-command", rig, "."], text=True)
+    return [*record[:-1], "--source", "qemu", "--", *shlex.split(qemu), "-smp", "2"]
+
+
+def write_inputs() -> None:
+    subprocess.run(["g++", "-E", "-xc++", "-", "-o", "map.ii"], input=COMPILER_INPUT.encode(), check=True)
+    write_memo_defeater()
