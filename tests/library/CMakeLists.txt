@@ -1,0 +1,8 @@
+hwtrace_test(library hwtrace_api)
+foreach(example edges.c blocks.cpp)
+  cmake_path(GET example STEM name)
+  add_executable(example_${name} ${PROJECT_SOURCE_DIR}/examples/${example})
+  target_link_libraries(example_${name} PRIVATE hwtrace_api)
+  add_dependencies(library_test example_${name})
+endforeach()
+add_dependencies(library_test hwtrace)
