@@ -19,6 +19,11 @@ find_package(PkgConfig REQUIRED)
 include(cmake/Targets.cmake)
 
 hwtrace_add_subdirectories(src)
+foreach(companion IN ITEMS hwtrace-agent hwtrace-qemu)
+  if(TARGET ${companion})
+    add_dependencies(hwtrace ${companion})
+  endif()
+endforeach()
 
 if(HWTRACE_TESTS)
   enable_testing()

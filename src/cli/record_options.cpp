@@ -52,7 +52,9 @@ std::vector<Option> target_options(RecordOptions& options) {
       parsed_option("--domain", "ID", "Trace a Xen guest", options.domain, parse_count),
       parsed_option("--duration", "DURATION", "Stop tracing after this long; the target runs on",
                     options.duration, parse_above_zero<parse_duration>),
-      text_option("--agent", "PATH", "Where hwtrace-agent's data arrives from a guest",
+      text_option("--agent", "PATH",
+                  "The socket or shared file of a guest's hwtrace-agent; with --source qemu, "
+                  "'virtio' adds a port for it",
                   options.agent),
   };
 }

@@ -45,7 +45,7 @@ std::optional<Address> find_kaslr_offset(const image::ElfFile& file,
 
 bool EmulatedMachine::is_in(const recording::Recording& recording) {
   return std::ranges::any_of(recording.private_records, [](const recording::PrivateRecord& record) {
-    return VmRecord{record.kind} == VmRecord::emulated_machine;
+    return VmRecord{record.kind} == VmRecord::space_binding;
   });
 }
 

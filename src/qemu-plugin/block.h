@@ -4,8 +4,7 @@
 #include <atomic>
 #include <vector>
 
-#include "hwtrace/types.h"
-#include "recording/vm_records.h"
+#include "capture/qemu/protocol.h"
 
 namespace hwtrace::plugin {
 

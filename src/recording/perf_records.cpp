@@ -291,7 +291,7 @@ void RecordParser::finish() {
   collect_stored_files(recording_);
   add_guest_clocks();
   aux_.finish(events_, recording_);
-  assign_to_emulated_machine(recording_);
+  assign_to_named_machine(recording_);
 }
 
 }  // namespace perf

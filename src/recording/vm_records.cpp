@@ -8,13 +8,13 @@
 
 namespace hwtrace::recording {
 
-void assign_to_emulated_machine(Recording& recording) {
+void assign_to_named_machine(Recording& recording) {
   const auto record = std::ranges::find(recording.private_records,
-                                        static_cast<std::uint16_t>(VmRecord::emulated_machine),
+                                        static_cast<std::uint16_t>(VmRecord::machine_identity),
                                         &PrivateRecord::kind);
   if (record == recording.private_records.end()) return;
   const std::int32_t machine =
-      Cursor(record->body, "the record of an emulated machine").read<MachineIdentity>().machine;
+      Cursor(record->body, "the record that names a guest").read<MachineIdentity>().machine;
   for (Stream& stream : recording.streams) stream.machine = machine;
   for (Change& change : recording.changes) change.task.machine = machine;
   for (StoredFile& file : recording.files) file.machine = machine;

@@ -7,7 +7,7 @@
 namespace hwtrace::recording {
 
 enum class VmRecord : std::uint16_t {
-  emulated_machine = 16,
+  machine_identity = 16,
   page_content = 17,
   page_mapping = 18,
   space_binding = 19,
@@ -18,9 +18,9 @@ inline constexpr std::uint64_t code_page_size = 4096;
 // Threads that no agent has named are numbered from here, which is above every Linux pid.
 inline constexpr std::int32_t first_unnamed_tid = 5'000'000;
 
-// The whole recording is of one emulated machine, and its CPUs are that machine's vCPUs.
+// The whole recording is of one guest, and its CPUs are that guest's vCPUs.
 struct MachineIdentity {
-  std::int32_t machine = 0;  // the emulator's pid
+  std::int32_t machine = 0;  // the emulator's pid, or a Xen domain's id
 };
 
 struct PageContent {  // then `code_page_size` bytes
@@ -51,8 +51,8 @@ struct SpaceBinding {
 
 struct Recording;
 
-// If the recording is of an emulated machine, gives all that it holds to that machine. The file
+// If the recording is of one guest, gives all that it holds to that guest. The file
 // itself is written as a host's, which is the form that perf reads best.
-void assign_to_emulated_machine(Recording& recording);
+void assign_to_named_machine(Recording& recording);
 
 }  // namespace hwtrace::recording

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "base/fail.h"
+#include "capture/guest/running_guest.h"
 #include "capture/perf/aux_stream.h"
 #include "capture/perf/host_sideband.h"
 #include "capture/perf/pmu.h"
@@ -32,7 +33,8 @@ class PerfSource final : public Source {
         options_(recorder.options()),
         system_(system),
         pmu_(std::move(pmu)),
-        target_(recorder) {}
+        target_(recorder),
+        guest_(recorder) {}
 
   void start() override {
     scope_.cpus = options_.cpus.empty() ? parse_cpu_list("all") : options_.cpus;
@@ -46,6 +48,7 @@ class PerfSource final : public Source {
     sideband_.emplace(recorder_, system_, scope_, kernel);
     complete(format, selection);
     recorder_.begin(format);
+    guest_.begin(format.rate.value_or(TickRate{}));
     for (AuxStream& stream : streams_) stream.open_buffer(pmu_.is_coresight());
     sideband_->record_present(present);
     if (!scope_.from_exec) control_all(PERF_EVENT_IOC_ENABLE);
@@ -74,6 +77,7 @@ class PerfSource final : public Source {
   void stop() override {
     const bool snapshot_due = drain();
     drain_stopped();
+    guest_.finish();
     if (snapshot_due) recorder_.snapshot("--snapshot-at");
   }
 
@@ -89,9 +93,10 @@ class PerfSource final : public Source {
 
   // Returns the processes that are already running.
   std::vector<std::int32_t> choose_threads(bool past_exec) {
-    const std::optional<std::int32_t> pid = target_.pid();
+    // With --vm, a command only sets how long to record.
+    const std::optional<std::int32_t> pid = options_.vm ? options_.vm : target_.pid();
     if (!options_.cpus.empty() || !pid) return numbered_entries("/proc");
-    scope_.from_exec = target_.is_launched() && !past_exec;
+    scope_.from_exec = target_.is_launched() && !past_exec && !options_.vm;
     scope_.threads = threads_of(*pid);
     if (scope_.threads.empty()) fail("process {} has ended", *pid);
     return scope_.from_exec ? std::vector<std::int32_t>{} : std::vector{*pid};
@@ -144,6 +149,7 @@ class PerfSource final : public Source {
 
   bool drain() {
     sideband_->drain();
+    guest_.poll();
     bool snapshot_due = false;
     for (AuxStream& stream : streams_) snapshot_due |= stream.drain();
     return snapshot_due;
@@ -163,6 +169,7 @@ class PerfSource final : public Source {
   System& system_;
   TracePmu pmu_;
   Target target_;
+  guest::RunningGuest guest_;
   Scope scope_;
   std::optional<KernelCode> kernel_;
   std::optional<HostSideband> sideband_;
@@ -208,7 +215,8 @@ SourceType perf_source(System& system) {
                            .stop_in = true,
                            .start_stop = true,
                            .snapshot_at = true,
-                           .buffer_size = true},
+                           .buffer_size = true,
+                           .agent = true},
           .probe = [&system] { return probe_perf(system); },
           .create =
               [&system](Recorder& recorder) {

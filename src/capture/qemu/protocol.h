@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "pt/unit.h"
+#include "recording/vm_records.h"
 
 // What the recorder and its QEMU plugin tell each other. Both come from one build. They share a
 // SOCK_SEQPACKET socket, which keeps each message whole, whichever vCPU thread sends it.

@@ -132,7 +132,7 @@ void QemuSource::begin_recording() {
   format.user = gate_.user;
   format.kernel = gate_.kernel;
   recorder_.begin(format);
-  add_private(VmRecord::emulated_machine, 0, bytes_of(recording::MachineIdentity{pid_}));
+  add_private(VmRecord::machine_identity, 0, bytes_of(recording::MachineIdentity{pid_}));
   add_in_ticks({.what = sideband::Note{.kind = sideband::NoteKind::slowed,
                                        .text = "the guest ran under QEMU's software emulation"}});
   threads_.emplace(rate_.ticks_in(agent_clock_tolerance),

@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "capture/guardian.h"
+#include "capture/guest/running_guest.h"
 #include "capture/polled_ring.h"
 #include "capture/pt_hardware.h"
 #include "capture/target.h"
@@ -43,7 +44,8 @@ class XenSource final : public Source {
         folder_(std::move(folder)),
         xen_(folder_),
         domain_(recorder.options().domain.value_or(0)),
-        target_(recorder) {}
+        target_(recorder),
+        guest_(recorder) {}
 
   ~XenSource() override { disable(); }
 
@@ -64,6 +66,7 @@ class XenSource final : public Source {
     const TraceFormat format = xen_format();
     recorder_.begin(format);
     name_machine();
+    guest_.begin(recorder_.rate());
     for (std::uint32_t vcpu = 0; vcpu < vcpus; ++vcpu) enable(vcpu, memory[vcpu], format);
     target_.release();
   }
@@ -72,6 +75,7 @@ class XenSource final : public Source {
   bool poll(std::chrono::milliseconds timeout) override {
     std::this_thread::sleep_for(
         std::min<std::chrono::nanoseconds>(timeout, std::chrono::nanoseconds(ring_size_)));
+    guest_.poll();
     return drain() && xen_.is_running(domain_) && target_.running();
   }
 
@@ -79,6 +83,7 @@ class XenSource final : public Source {
 
   void stop() override {
     disable();
+    guest_.finish();
     if (drain()) return;
     recorder_.tell("the domain was destroyed, so the last of its trace is missing");
     for (Buffer* buffer : buffers_) buffer->mark_loss();
@@ -115,7 +120,7 @@ class XenSource final : public Source {
     const recording::MachineIdentity machine{static_cast<std::int32_t>(domain_)};
     const Bytes body = bytes_of(machine);
     recorder_.add({.what = sideband::Private{
-                       static_cast<std::uint16_t>(recording::VmRecord::emulated_machine),
+                       static_cast<std::uint16_t>(recording::VmRecord::machine_identity),
                        {body.begin(), body.end()}}});
   }
 
@@ -149,6 +154,7 @@ class XenSource final : public Source {
   xen::Hypervisor xen_;
   std::uint32_t domain_;
   Target target_;
+  guest::RunningGuest guest_;
   std::size_t ring_size_ = 0;
   std::uint32_t enabled_ = 0;  // how many vCPUs
   std::vector<Buffer*> buffers_;
@@ -176,7 +182,8 @@ SourceType xen_source(const std::string& library_folder) {
                            .domain = true,
                            .kernel = true,
                            .no_return_compression = true,
-                           .no_branches = true},
+                           .no_branches = true,
+                           .agent = true},
           .probe = [library_folder] { return probe_xen(library_folder); },
           .create =
               [library_folder](Recorder& recorder) {
