@@ -79,6 +79,15 @@ class Unit {
     reach(to);
   }
 
+  // Up to 47 outcomes below a leading 1, and the indirect branch that follows them.
+  struct Run {
+    std::uint64_t outcomes;
+    Address to;
+  };
+  // Enabled, and with `psb_on_request`. As outcomes() and indirect() for each run, but faster.
+  // Returns how many it took: it stops at any unusual one, such as an address above 2^47.
+  std::size_t indirects(std::span<const Run> runs);
+
   // Enabled. A near call; an indirect one is call(), then indirect(). Leave out a direct call to
   // the next instruction, as the CPU does.
   void call(Address return_address) {

@@ -9,6 +9,7 @@ namespace {
 constexpr std::uint64_t sigtrap_bit = std::uint64_t{1} << (SIGTRAP - 1);
 constexpr std::uint16_t int_80_opcode = 0x80cd;
 constexpr std::uint8_t pushf_opcode = 0x9c;
+constexpr std::uint8_t popf_opcode = 0x9d;
 
 }  // namespace
 
@@ -26,7 +27,12 @@ bool Stepper::prepare(Process& process, ThreadTrace& trace, const Registers& reg
   const auto opcode = load<std::uint16_t>(bytes.data());
   is_syscall_ = opcode == syscall_opcode;
   calls_kernel_ = is_syscall_ || opcode == int_80_opcode;
-  pushes_flags_ = bytes[0] == pushf_opcode || (bytes[0] == 0x66 && bytes[1] == pushf_opcode);
+  const std::uint8_t plain_opcode =
+      instruction_.size <= 2 ? bytes[std::max(instruction_.size - 1, 0)] : 0;
+  const bool has_no_operand = instruction_.size == 1 || bytes[0] == 0x66 || bytes[0] >> 4 == 4;
+  pushes_flags_ = has_no_operand && plain_opcode == pushf_opcode;
+  loads_flags_ = (has_no_operand && plain_opcode == popf_opcode) ||
+                 instruction_.kind == BranchKind::far_return;
   trace.resume(process, registers);
   return is_syscall_;
 }

@@ -13,6 +13,8 @@ class Stepper {
   void resume(const Tracee& tracee);
 
   bool awaits_trap() const { return phase_ == Phase::stepping; }
+  // After such a step the kernel takes its own trap flag for the program's, until stepping ends.
+  bool loads_flags() const { return loads_flags_; }
   bool in_kernel() const { return phase_ == Phase::in_kernel; }
   std::uint64_t syscall_number() const { return syscall_number_; }
 
@@ -33,6 +35,7 @@ class Stepper {
   Address pc_ = 0;
   x86::Instruction instruction_;
   bool pushes_flags_ = false;
+  bool loads_flags_ = false;
   bool calls_kernel_ = false;
   bool is_syscall_ = false;
   std::uint64_t syscall_number_ = 0;

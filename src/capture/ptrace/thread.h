@@ -39,7 +39,7 @@ struct Thread {
   bool in_runner = false;
   bool leaving = false;  // to be released at its next stop
   bool exiting = false;
-  bool needs_stop = false;  // a stop of its group is still to be taken
+  bool needs_stop = false;  // once more, before it runs on
   int last_signal = 0;
   Address signal_stack = 0;  // the stack pointer where a signal is being delivered
   // How often the same system call was restarted because the tracer's stops made it fail.

@@ -2,14 +2,14 @@
 
 #include "base/fail.h"
 #include "capture/clock.h"
-#include "capture/controls.h"
 
 namespace hwtrace::capture {
 
-ThreadTrace::ThreadTrace(Recorder& recorder, const sideband::Task& task)
+ThreadTrace::ThreadTrace(Recorder& recorder, const sideband::Task& task,
+                         const pt::UnitConfig& config)
     : rate_(recorder.rate()),
       buffer_(recorder.open_buffer({.pid = task.pid, .tid = task.tid})),
-      unit_(recorder.controls().unit_config(), [this](Bytes packets) { buffer_.write(packets); }),
+      unit_(config, [this](Bytes packets) { buffer_.write(packets); }),
       monitor_(unit_, gate_),
       timed_(recorder.options().timing != Timing::none || recorder.options().slower_than != 0) {
   monitor_.on_snapshot = [&recorder, tid = task.tid] {

@@ -20,7 +20,7 @@ struct Process {
 // One thread's software unit, with the controls in front of it and its buffer behind it.
 class ThreadTrace {
  public:
-  ThreadTrace(Recorder& recorder, const sideband::Task& task);
+  ThreadTrace(Recorder& recorder, const sideband::Task& task, const pt::UnitConfig& config);
   ThreadTrace(const ThreadTrace&) = delete;
   ThreadTrace& operator=(const ThreadTrace&) = delete;
   ~ThreadTrace();

@@ -71,6 +71,8 @@ Tracer::Tracer(Recorder& recorder, std::string slowdown)
 
 Tracer::~Tracer() { release_all(); }
 
+pt::UnitConfig Tracer::unit_config() const { return recorder_.controls().unit_config(); }
+
 void Tracer::start() {
   waker_.emplace();
   try {
@@ -184,7 +186,7 @@ void Tracer::request_stop_of(pid_t tid) {
 
 Thread& Tracer::add_thread(const sideband::Task& task, std::shared_ptr<Process> process) {
   Thread& thread = *(threads_[task.tid] = std::make_unique<Thread>(task.pid, task.tid));
-  thread.trace = std::make_unique<ThreadTrace>(recorder_, task);
+  thread.trace = std::make_unique<ThreadTrace>(recorder_, task, unit_config());
   thread.leaving = stopping_;
   join(thread, std::move(process));
   return thread;

@@ -30,6 +30,7 @@ class Tracer : public Source {
  protected:
   Recorder& recorder() const { return recorder_; }
   void release_all() noexcept;
+  virtual pt::UnitConfig unit_config() const;
 
  private:
   virtual std::unique_ptr<Runner> make_runner(Thread& /*thread*/) { return nullptr; }

@@ -132,7 +132,10 @@ void Tracer::on_signal(Thread& thread, int signal) {
   const bool stepped = trace_trap && thread.stepper.awaits_trap();
   const Address faulted_at = thread.in_runner ? thread.tracee.registers().rip : no_address;
   const Registers registers = own_state(thread, stepped);
-  if (stepped && !(registers.eflags & trap_flag)) return proceed(thread, registers);
+  if (stepped && !(registers.eflags & trap_flag)) {
+    thread.needs_stop |= thread.stepper.loads_flags();
+    return proceed(thread, registers);
+  }
   // With alignment checks on, a Runner's own accesses fault. The program's will do so again.
   const bool misaligned = signal == SIGBUS && info.si_code == BUS_ADRALN;
   if (misaligned && faulted_at != no_address) return proceed(thread, registers);

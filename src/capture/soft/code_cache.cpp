@@ -5,7 +5,7 @@
 namespace hwtrace::capture::soft {
 namespace {
 
-constexpr std::size_t longest_fragment = 512;  // in bytes of the program's code
+constexpr std::size_t longest_chain = 12;  // of fragments that calls return to
 constexpr std::size_t table_entries = 1 << 16;
 // Asking the recorder costs as much as translating a few fragments, so some come ahead of need.
 constexpr unsigned fragments_ahead = 6;
@@ -20,8 +20,8 @@ bool ends_fragment(const Instruction& instruction) {
 
 }  // namespace
 
-CodeCache::CodeCache(SharedView memory, CodeMirror& code, bool selective)
-    : emitter_(memory), code_(code), translator_(emitter_, code.gate(), selective) {}
+CodeCache::CodeCache(SharedView memory, CodeMirror& code, Style style)
+    : emitter_(memory), code_(code), translator_(emitter_, code.gate(), style) {}
 
 void CodeCache::reset() {
   emitter_.reset();
@@ -70,7 +70,6 @@ const CodeCache::Target* CodeCache::demand(Key key, bool with_entry) {
   return target;
 }
 
-// A guess that the code will run is no reason to copy it into the recording.
 const CodeCache::Target* CodeCache::translate(Key key, bool with_entry, bool guessed) {
   const auto [pc, mode] = key;
   if (!code_.is_executable(pc)) return nullptr;
@@ -82,34 +81,21 @@ const CodeCache::Target* CodeCache::translate(Key key, bool with_entry, bool gue
   if (full()) return nullptr;
   prepare_table(mode);
 
-  std::array<std::uint8_t, longest_fragment> buffer;
-  const CodeMirror::Code code = code_.fetch(pc, buffer);
+  Source source;
+  source.code = code_.fetch(pc, source.buffer);
+  std::vector<Target*> made;
   if (needs_fragment) {
-    const auto instructions =
-        read_fragment(key, code, target.invalidations >= invalidations_until_brief);
-    if (instructions.empty()) return nullptr;
-    const Instruction& last = instructions.back();
-    const Bytes bytes = code.bytes.first(last.next() - pc);
-    if (guessed && !code_.is_recorded(pc, bytes)) return nullptr;
-    code_.publish(pc, bytes);
-
+    if (!read_fragment(key, source, guessed)) return nullptr;
     // An entry that outlives its fragment keeps the chain short where code changes often.
-    const bool inline_entry = with_entry && !code.generated;
-    if (inline_entry) add_entry(key, target, code, true);
-    target.entrances = translator_.translate(
-        {instructions, mode, code.generated, code.can_change, sections_.find(pc)});
-    target.size = bytes.size();
-    if (last.kind == BranchKind::call || last.kind == BranchKind::indirect_call ||
-        last.kind == BranchKind::syscall) {
-      successors_.push_front({{last.next(), mode}, true});
-    }
+    if (with_entry && !source.code.generated) add_entry(key, target, source.code, true);
+    made = add_fragments(key, source);
   }
-  if (with_entry && target.entry.start == 0) add_entry(key, target, code, false);
+  if (with_entry && target.entry.start == 0) add_entry(key, target, source.code, false);
   connect_new_links();
 
   // Only now is all of it fit to run.
-  if (needs_fragment) {
-    for (const Offset site : target.links) point(site, target);
+  for (const Target* fragment : made) {
+    for (const Offset site : fragment->links) point(site, *fragment);
   }
   if (with_entry) {
     std::atomic_ref(emitter_.table(mode)[pc % table_entries])
@@ -118,8 +104,55 @@ const CodeCache::Target* CodeCache::translate(Key key, bool with_entry, bool gue
   return &target;
 }
 
-std::vector<Instruction> CodeCache::read_fragment(Key key, const CodeMirror::Code& code,
-                                                  bool brief) {
+// The code that a call returns to follows it in the cache too, which saves a jump.
+std::vector<CodeCache::Target*> CodeCache::add_fragments(Key key, Source& first) {
+  const Mode mode = key.second;
+  std::vector<Target*> made;
+  Source following;
+  for (Source* source = &first;; source = &following) {
+    const Address pc = source->instructions.front().pc;
+    const BranchKind ending = source->instructions.back().kind;
+    const Address next = source->instructions.back().next();
+    Target& target = *made.emplace_back(&targets_[{pc, mode}]);
+    if (source != &first) target.return_match = translator_.return_into_next();
+    target.entrances =
+        translator_.translate({source->instructions, mode, source->code.generated,
+                               source->code.can_change, sections_.find(pc), source != &first});
+    target.size = next - pc;
+    if (!translator_.awaits_return()) {
+      if (ending == BranchKind::call || ending == BranchKind::indirect_call ||
+          ending == BranchKind::syscall) {
+        successors_.push_front({{next, mode}, true});
+      }
+      return made;
+    }
+    following.code = code_.fetch(next, following.buffer);
+    if (made.size() == longest_chain || has_fragment({next, mode}) ||
+        translator_.is_watched(next, mode) || !read_fragment({next, mode}, following, true)) {
+      translator_.return_by_link();
+      return made;
+    }
+  }
+}
+
+bool CodeCache::has_fragment(Key key) const {
+  const auto found = targets_.find(key);
+  return found != targets_.end() && found->second.entrances.plain != 0;
+}
+
+// A guess that the code will run is no reason to copy it into the recording.
+bool CodeCache::read_fragment(Key key, Source& source, bool guessed) {
+  const bool brief = targets_[key].invalidations >= invalidations_until_brief;
+  source.instructions = read_instructions(key, source.code, brief);
+  if (source.instructions.empty()) return false;
+  const Bytes bytes = source.code.bytes.first(source.instructions.back().next() - key.first);
+  if (guessed) return code_.is_recorded(key.first, bytes);
+  code_.publish(key.first, bytes);
+  return true;
+}
+
+std::vector<Instruction> CodeCache::read_instructions(Key key, const CodeMirror::Code& code,
+                                                      bool brief) {
   const auto [start, mode] = key;
   const bool thorough = code.can_change || sections_.find(start);
   Address boundary = std::min(code_.gate().next_boundary(start), sections_.next_boundary(start));
@@ -137,9 +170,7 @@ std::vector<Instruction> CodeCache::read_fragment(Key key, const CodeMirror::Cod
     }
     if (ends_fragment(*instruction) || (brief && instruction->stores)) break;
     if (instruction->kind != BranchKind::conditional) continue;
-    const auto next = targets_.find({pc, mode});
-    const bool translated = next != targets_.end() && next->second.entrances.plain != 0;
-    if (brief || translated || ++conditionals == most_conditionals) break;
+    if (brief || has_fragment({pc, mode}) || ++conditionals == most_conditionals) break;
   }
   return instructions;
 }
@@ -193,6 +224,7 @@ void CodeCache::drop_fragments(Address start, Address end) {
       emitter_.cache().local[std::exchange(target.entry, {}).match] = 0;
     }
     if (target.entrances.plain == 0) continue;
+    if (target.return_match != 0) emitter_.cache().local[std::exchange(target.return_match, 0)] = 0;
     target.entrances = {};
     target.size = 0;
     target.invalidations += target.invalidations < invalidations_until_brief;

@@ -13,7 +13,7 @@ namespace hwtrace::capture::soft {
 // during any call but reset(). The caller serialises the calls, with those of the CodeMirror.
 class CodeCache {
  public:
-  CodeCache(SharedView memory, CodeMirror& code, bool selective);
+  CodeCache(SharedView memory, CodeMirror& code, Style style);
 
   const Emitter& emitter() const { return emitter_; }
   CriticalSections& sections() { return sections_; }
@@ -37,16 +37,24 @@ class CodeCache {
   void invalidate(Address start, Address end);
 
  private:
+  static constexpr std::size_t longest_fragment = 512;  // in bytes of the program's code
+
   using Key = std::pair<Address, Mode>;
 
   // An address that is translated, or that some branch leads to.
   struct Target {
-    Entrances entrances;  // 0 if there is no fragment
+    Entrances entrances;      // 0 if there is no fragment
+    Offset return_match = 0;  // as Entry::match, if a call in the cache returns straight into it
     std::uint16_t size = 0;
     std::uint16_t invalidations = 0;
     std::vector<Offset> links;  // their Sites
     Entry entry;                // 0 if there is none
     bool entry_lasts = false;   // it holds for any code at this address
+  };
+  struct Source {
+    std::array<std::uint8_t, longest_fragment> buffer;
+    CodeMirror::Code code;
+    std::vector<Instruction> instructions;
   };
   struct Successor {
     Key key;
@@ -55,7 +63,10 @@ class CodeCache {
 
   const Target* demand(Key key, bool with_entry);
   const Target* translate(Key key, bool with_entry, bool guessed);
-  std::vector<Instruction> read_fragment(Key key, const CodeMirror::Code& code, bool brief);
+  std::vector<Target*> add_fragments(Key key, Source& first);
+  bool has_fragment(Key key) const;
+  bool read_fragment(Key key, Source& source, bool guessed);
+  std::vector<Instruction> read_instructions(Key key, const CodeMirror::Code& code, bool brief);
   void add_entry(Key key, Target& target, const CodeMirror::Code& code, bool falls_through);
   void connect_new_links();
   void drop_fragments(Address start, Address end);

@@ -5,9 +5,8 @@
 namespace hwtrace::capture::soft {
 namespace {
 
-constexpr Offset largest_fragment = 256 << 10;
-constexpr std::size_t most_marks = (1 << 24) - largest_fragment;  // their numbers have 24 bits
-constexpr Offset fetch_block = 32;  // a CPU sees a change within one as a whole
+constexpr Offset largest_fragment = 4 << 20;  // with those that follow its calls
+constexpr Offset fetch_block = 32;            // a CPU sees a change within one as a whole
 
 std::uint8_t rex_for(Register reg) { return static_cast<unsigned>(reg) >= 8 ? 0x4c : 0x48; }
 
@@ -22,14 +21,14 @@ void Emitter::reset() {
   here_ = code_start;
   sites_end_ = sites_start;
   marks_.clear();
+  origins_.clear();
   for (const auto* state = hwtrace_soft_states; state != hwtrace_soft_states_end; state += 2) {
     marks_.push_back({.offset = state[0], .flags = static_cast<std::uint16_t>(state[1])});
   }
 }
 
 bool Emitter::full() const {
-  return SOFT_CACHE_SIZE - here_ < largest_fragment || code_start - sites_end_ < largest_fragment ||
-         marks_.size() > most_marks;
+  return SOFT_CACHE_SIZE - here_ < largest_fragment || code_start - sites_end_ < largest_fragment;
 }
 
 void Emitter::mark(unsigned flags, Address pc, std::int32_t stack, unsigned scratch) {
@@ -44,8 +43,13 @@ void Emitter::mark(unsigned flags, Address pc, std::int32_t stack, unsigned scra
   if (!same) marks_.push_back(mark);
 }
 
-Mark Emitter::mark_numbered(std::uint32_t number) const {
-  return marks_[std::min<std::size_t>(number, marks_.size() - 1)];
+std::uint32_t Emitter::add_origin(Address pc, std::int32_t stack) {
+  origins_.push_back({pc, stack});
+  return origins_.size() - 1;
+}
+
+Origin Emitter::origin(std::uint32_t number) const {
+  return number < origins_.size() ? origins_[number] : Origin{};
 }
 
 Mark Emitter::state_at(Offset offset) const {

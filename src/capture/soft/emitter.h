@@ -9,6 +9,9 @@
 
 namespace hwtrace::capture::soft {
 
+inline constexpr std::uint8_t jrcxz_opcode = 0xe3;
+inline constexpr std::uint8_t short_jump_opcode = 0xeb;
+
 enum class Register : std::uint8_t { rcx = 1, r11 = 11 };
 
 // Where the program's state is, from one offset of the cache up to the next Mark.
@@ -18,6 +21,12 @@ struct Mark {
   std::uint8_t scratch = 0;  // the register in SOFT_SCRATCH
   std::int32_t stack = 0;    // to add to RSP
   Address pc = 0;
+};
+
+// An indirect branch, and what to add to RSP to take it back.
+struct Origin {
+  Address pc = 0;
+  std::int32_t stack = 0;
 };
 
 // A stub that calls the runtime, and what the runtime and the recorder need to know of the call.
@@ -66,8 +75,9 @@ class Emitter {
 
   // The state before the next instruction.
   void mark(unsigned flags, Address pc, std::int32_t stack = 0, unsigned scratch = 0);
-  std::uint32_t last_mark() const { return marks_.size() - 1; }
-  Mark mark_numbered(std::uint32_t number) const;
+  // Numbers have 24 bits.
+  std::uint32_t add_origin(Address pc, std::int32_t stack);
+  Origin origin(std::uint32_t number) const;
   // With a fixed or marked address in place of a linear one.
   Mark state_at(Offset offset) const;
 
@@ -101,6 +111,7 @@ class Emitter {
   Offset here_ = 0;
   std::atomic<Offset> sites_end_ = 0;
   std::vector<Mark> marks_;
+  std::vector<Origin> origins_;
 };
 
 }  // namespace hwtrace::capture::soft

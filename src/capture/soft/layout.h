@@ -1,7 +1,8 @@
 // What translated code, runtime.S and the recorder agree on. Macros, since the assembler reads it.
 //
 // Translated code keeps the outcomes of conditional branches in R11, below a leading 1, the newest
-// in bit 0. The program's own R11 is in the thread's context, which GS points to.
+// in bit 0. A return to its caller counts as a taken one, as it does in a trace. The program's own
+// R11 is in the thread's context, which GS points to.
 #pragma once
 
 // Offsets in a thread's context. The thread's own, in the order of their heat:
@@ -27,12 +28,15 @@
 #define SOFT_SEGMENT_END 0x90
 #define SOFT_MAPPING_CALL 0x98  // the system call that may have changed code, else 0
 #define SOFT_MODE 0xa0
-#define SOFT_SOURCE 0xa8  // 32 bits; in untraced code, the Mark of the last indirect branch
+#define SOFT_RETURNS_TOP 0xa8  // 8 bits: the index of the newest of SOFT_RETURNS
+#define SOFT_SOURCE 0xa9  // 24 bits: the Origin of the last indirect branch that wrote no record
 #define SOFT_SELF 0xb0
-#define SOFT_BUDGET 0xb8   // bytes of records between two stamps
-#define SOFT_SPINS 0xc0    // 32 bits: how often to poll for an answer before sleeping
-#define SOFT_RSEQ 0xc8     // the address of the thread's rseq_cs field
-#define SOFT_NO_RSEQ 0xd0  // stands in for that field in a thread that has none
+#define SOFT_BUDGET 0xb8       // bytes of records between two stamps
+#define SOFT_SPINS 0xc0        // 32 bits: how often to poll for an answer before sleeping
+#define SOFT_RSEQ 0xc8         // the address of the thread's rseq_cs field
+#define SOFT_NO_RSEQ 0xd0      // stands in for that field in a thread that has none
+#define SOFT_SYNC_PERIOD 0xd8  // bytes of records after which all returns are forgotten
+#define SOFT_SYNCED 0xe0       // the cursor when they last were
 // Those that the recorder writes or polls too, a cache line each:
 #define SOFT_SEED 0x100      // 32 bits: not 0 if there is new code since the last stamp
 #define SOFT_REQUEST 0x140   // 32 bits, a futex: a reason, until the recorder has answered
@@ -41,18 +45,27 @@
 #define SOFT_SLEEPING 0x188  // 32 bits
 #define SOFT_TAIL 0x1c0      // the first record that the recorder has not read
 
+// Where in the cache the open calls return to, as many as a decoder remembers. It grows down from
+// an entry that matches no return.
+#define SOFT_RETURNS 0x200
+#define SOFT_RETURNS_DEPTH 64
+
 // The ring follows the context.
 #define SOFT_RING 0x1000
 #define SOFT_SEGMENT_SIZE 0x40000
 #define SOFT_SEGMENTS 8
 #define SOFT_RING_END (SOFT_RING + SOFT_SEGMENTS * SOFT_SEGMENT_SIZE)
+// The ring was last in the recorder's core. Stores leave a CPU in order, so one that has to wait
+// for its cache line holds up all of the program's: without a prefetch, tracing takes twice as
+// long.
+#define SOFT_PREFETCH 2048
 #define SOFT_SEGMENT_SLACK 512  // more than is written past the limit
 
 // A record is two words; the top byte of the second is its kind. In these the first holds the
 // outcomes before the event, and the second an address:
-#define SOFT_RECORD_CALL 0  // a direct call, and its return address
+#define SOFT_RECORD_JUMP 0  // or any indirect branch, where returns are matched in the target
 #define SOFT_RECORD_RETURN 1
-#define SOFT_RECORD_JUMP 2
+#define SOFT_RECORD_CALL 2           // a direct call, and its return address
 #define SOFT_RECORD_INDIRECT_CALL 3  // its target
 #define SOFT_RECORD_DIRECT_CALL 4    // its target, for sessions that need it
 #define SOFT_RECORD_LINK 5           // the return address of one of these two, which follows
@@ -65,7 +78,8 @@
 #define SOFT_RECORD_NEW_CODE 0x40  // a flag on those three
 // These hold nothing:
 #define SOFT_RECORD_SYSCALL 11
-#define SOFT_RECORD_END 12  // of the segment
+#define SOFT_RECORD_SYNC 13  // returns are forgotten, so a PSB may come
+#define SOFT_RECORD_END 12   // of the segment
 
 // Offsets in the code cache, which the target cannot write. The runtime is at its start.
 #define SOFT_SYSCALL_CLASSES 0x2100
@@ -129,3 +143,4 @@
 #define SOFT_BEFORE_SIGRETURN (2 << 12)  // likewise, and the frame points to the runtime
 #define SOFT_AFTER_SYSCALL (3 << 12)
 #define SOFT_BAD_TARGET (4 << 12)  // the last branch is recorded, but would have faulted
+#define SOFT_RETURNED (5 << 12)    // by a return that is not recorded

@@ -94,6 +94,8 @@ void RingReader::read(const Record* from, const Record* end) {
     } else if (at->kind() == SOFT_RECORD_SYSCALL) {
       trace_.stamp(last_stamp_);
       trace_.enter_kernel();
+    } else if (at->kind() == SOFT_RECORD_SYNC) {
+      if (trace_.unit().psb_due() && trace_.unit().enabled()) trace_.unit().psb(at->address());
     } else {
       read_stamp(*at);
     }
@@ -104,6 +106,12 @@ void RingReader::read(const Record* from, const Record* end) {
 const RingReader::Record* RingReader::read_plain_branches(const Record* from, const Record* end) {
   pt::Unit& unit = trace_.unit();
   for (; from != end; ++from) {
+    if (unit.config().psb_on_request) {
+      from +=
+          unit.indirects({reinterpret_cast<const pt::Unit::Run*>(from), std::size_t(end - from)});
+      if (from == end) break;
+    }
+    __builtin_prefetch(from + SOFT_PREFETCH / sizeof(Record));
     const Record record = *from;
     const unsigned kind = record.kind();
     if (kind > SOFT_RECORD_OUTCOMES) break;

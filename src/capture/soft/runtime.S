@@ -73,6 +73,7 @@ hwtrace_soft_\name:
   rdtsc
   or r10d, SOFT_RECORD_NEW_CODE
 .Lstamp\@:
+  prefetchw [rdi + SOFT_PREFETCH]
   mov [rdi], eax
   mov [rdi + 4], edx
   mov rax, gs:[SOFT_PC]
@@ -138,6 +139,7 @@ PUBLIC flush
   mov rcx, gs:[SOFT_CURSOR]
   mov [rcx], r11
   STATE (SOFT_PC_CALLING_SITE|SOFT_BITS_AT_CURSOR|SOFT_RCX_SAVED)
+  prefetchw [rcx + SOFT_PREFETCH]
   mov byte ptr [rcx + 15], SOFT_RECORD_OUTCOMES
   lea rcx, [rcx + 16]
   mov gs:[SOFT_CURSOR], rcx
@@ -195,8 +197,36 @@ PUBLIC site
   jb .Lrenew
   jmp .Lask
 
+// From a return that does not go to the newest open call.
+PUBLIC unmatched
+  STATE (DISPATCHING|SOFT_BITS_IN_R11|SOFT_RETURNED)
+  mov rcx, gs:[SOFT_PC]
+  mov [rsp - 8], rcx
+  mov byte ptr gs:[SOFT_RETURNS_TOP], SOFT_RETURNS_DEPTH
+  mov rcx, gs:[SOFT_MODE]
+  jrcxz .Lrecord_return
+  jmp .Ldispatch
+.Lrecord_return:
+  mov rcx, gs:[SOFT_CURSOR]
+  mov [rcx], r11
+  STATE (DISPATCHING|SOFT_BITS_AT_CURSOR|SOFT_RETURNED)
+  prefetchw [rcx + SOFT_PREFETCH]
+  mov r11, gs:[SOFT_PC]
+  mov [rcx + 8], r11
+  mov r11d, gs:[SOFT_SOURCE]
+  mov [rcx + 16], r11d
+  mov byte ptr [rcx + 15], SOFT_RECORD_RETURN
+  lea rcx, [rcx + 16]
+  mov gs:[SOFT_CURSOR], rcx
+  STATE (DISPATCHING)
+  mov r11, gs:[SOFT_LIMIT]
+  lea rcx, [rcx + r11]
+  jrcxz .Lstamp_due
+  jmp .Ldispatch
+
 // From an indirect branch, when a stamp is due.
 PUBLIC stamp
+.Lstamp_due:
   STATE (DISPATCHING)
   mov ecx, SOFT_REASON_STAMP
   jmp .Lfrom_branch
@@ -235,6 +265,18 @@ PUBLIC enter
   add rax, rdx
   mov gs:[SOFT_TABLE], rax
   mov rdi, gs:[SOFT_CURSOR]
+  mov rax, rdi
+  sub rax, gs:[SOFT_SYNCED]
+  cmp rax, gs:[SOFT_SYNC_PERIOD]
+  jb .Lsynced
+  mov byte ptr gs:[SOFT_RETURNS_TOP], SOFT_RETURNS_DEPTH
+  mov rax, gs:[SOFT_PC]
+  mov [rdi + 8], rax
+  mov byte ptr [rdi + 15], SOFT_RECORD_SYNC
+  add rdi, 16
+  mov gs:[SOFT_CURSOR], rdi
+  mov gs:[SOFT_SYNCED], rdi
+.Lsynced:
   add rdi, gs:[SOFT_BUDGET]
   lea rax, [rdi + SOFT_SEGMENT_SLACK]
   cmp rax, gs:[SOFT_SEGMENT_END]

@@ -10,7 +10,7 @@ extern "C" {
 extern const std::uint8_t hwtrace_soft_runtime[], hwtrace_soft_runtime_end[];
 extern const std::uint8_t hwtrace_soft_flush[], hwtrace_soft_site[], hwtrace_soft_stamp[];
 extern const std::uint8_t hwtrace_soft_miss[], hwtrace_soft_enter[], hwtrace_soft_after_syscall[];
-extern const std::uint8_t hwtrace_soft_full_bits[];
+extern const std::uint8_t hwtrace_soft_unmatched[], hwtrace_soft_full_bits[];
 extern const std::uint32_t hwtrace_soft_states[], hwtrace_soft_states_end[];
 }
 

@@ -16,22 +16,29 @@ namespace {
 constexpr std::uint64_t alignment_check_flag = 1 << 18;
 constexpr std::uint64_t record_size = 16;
 constexpr std::uint64_t records_per_stamp = 128;
+constexpr std::uint64_t records_per_sync = 2048;
 constexpr Nanoseconds least_between_stamps = 1000;
 constexpr std::uint32_t polls_before_sleep = 1000;
 
-bool has_places(const RecordOptions& options) {
-  return !options.filters.empty() || !options.stop_in.empty() || !options.start_at.empty() ||
-         !options.stop_at.empty() || !options.snapshot_at.empty();
-}
-
 }  // namespace
+
+Style style_for(const RecordOptions& options) {
+  const bool selective = !options.filters.empty() || !options.stop_in.empty() ||
+                         !options.start_at.empty() || !options.stop_at.empty() ||
+                         !options.snapshot_at.empty();
+  const bool needs_close_psbs =
+      options.psb_period ||
+      (options.ring_size != 0 && options.ring_size < 8 * records_per_sync * record_size);
+  return {selective, !selective && !needs_close_psbs && options.return_compression &&
+                         options.timing != Timing::cycles};
+}
 
 SoftRunner::SoftRunner(Tracer& tracer, Recorder& recorder, Thread& thread)
     : tracer_(tracer),
       recorder_(recorder),
       thread_(thread),
       process_(*thread.process),
-      selective_(has_places(recorder.options())) {}
+      style_(style_for(recorder.options())) {}
 
 SoftRunner::~SoftRunner() {
   server_.reset();
@@ -50,7 +57,7 @@ void SoftRunner::set_up() {
       Injector target(thread_.tracee, process_.code.find_syscall());
       if (!translations()) {
         process_.translations =
-            std::make_shared<Translations>(target, thread_.task.pid, process_.code, selective_);
+            std::make_shared<Translations>(target, thread_.task.pid, process_.code, style_);
       }
       translations()->add_contexts(target, thread_.task.pid);
     }
@@ -61,8 +68,12 @@ void SoftRunner::set_up() {
   context_->word(SOFT_SELF) = context_->view().remote;
   context_->word(SOFT_BUDGET) = record_size * (each_call ? 1 : records_per_stamp);
   context_->half(SOFT_SPINS) = Server::may_spin() ? polls_before_sleep : 0;
+  // A return must not lead back into another mode's code, and each change of mode takes a stamp.
+  context_->word(SOFT_SYNC_PERIOD) = style_.selective ? 0 : records_per_sync * record_size;
+  context_->word(SOFT_RETURNS + 8 * SOFT_RETURNS_DEPTH) =
+      translations()->cache().emitter().remote(runtime_offset(hwtrace_soft_unmatched));
   reader_.emplace(*context_, translations()->cache().emitter(), process_, *thread_.trace,
-                  !selective_ && !each_call,
+                  !style_.selective && !each_call,
                   each_call ? 0 : recorder_.rate().ticks_in(least_between_stamps));
   try {
     server_.emplace(Server::Links{*context_, process_, *translations(), *thread_.trace, *reader_,
@@ -163,6 +174,9 @@ bool SoftRunner::enter(Registers& registers) {
   context.word(SOFT_MAPPING_CALL) = 0;
   context.half(SOFT_REQUEST) = 0;
   context.half(SOFT_WAITING) = 0;
+  context.word(SOFT_RETURNS_TOP) = SOFT_RETURNS_DEPTH;
+  context.word(SOFT_SYNCED) = 0;
+  if (style_.matches_returns) trace.unit().forget_returns();
   reader_->rewind();
   server_->set_serving(true);
   registers.gs_base = context.view().remote;
@@ -174,10 +188,10 @@ bool SoftRunner::enter(Registers& registers) {
 Mark SoftRunner::read_state(Offset offset) {
   const Emitter& emitter = translations()->cache().emitter();
   std::unique_lock lock(process_.mutex);
-  Mark state = emitter.state_at(offset);
+  const Mark state = emitter.state_at(offset);
   lock.unlock();
   const unsigned place = state.flags & SOFT_PLACE_MASK;
-  if (place == 0 || place == SOFT_AFTER_SYSCALL) {
+  if (place == 0 || place == SOFT_AFTER_SYSCALL || place == SOFT_RETURNED) {
     reader_->read_to_cursor(RingReader::Last::read);
     return state;
   }
@@ -186,9 +200,12 @@ Mark SoftRunner::read_state(Offset offset) {
   if (place != SOFT_BAD_TARGET) return state;
   const bool traced = context_->word(SOFT_MODE) == static_cast<std::uint64_t>(Mode::traced);
   lock.lock();
-  state = emitter.mark_numbered(traced ? recorded_source : context_->half(SOFT_SOURCE).load());
-  state.flags |= SOFT_OTHERS_SAVED | SOFT_FLAGS_SAVED;
-  return state;
+  const Origin origin = emitter.origin(
+      traced ? recorded_source : (context_->word(SOFT_RETURNS_TOP) >> 8 & low_bits(24)));
+  constexpr unsigned saved = SOFT_RCX_SAVED | SOFT_OTHERS_SAVED | SOFT_FLAGS_SAVED;
+  return {.flags = std::uint16_t(saved | (traced ? SOFT_BITS_AT_CURSOR : 0)),
+          .stack = origin.stack,
+          .pc = origin.pc};
 }
 
 void SoftRunner::add_loose_outcomes(const Mark& state, const Registers& registers) {
@@ -234,6 +251,10 @@ void SoftRunner::leave(Registers& registers) {
   }
   if (place != SOFT_BEFORE_SYSCALL) server_->note_mappings(registers);
   ThreadTrace& trace = *thread_.trace;
+  if (place == SOFT_RETURNED) {
+    thread_.tracee.poke(registers.rsp - 8, registers.rip);
+    if (trace.unit().enabled()) trace.unit().ret(registers.rip);
+  }
   trace.hold_at(registers.rip);
   if (context_->half(SOFT_REQUEST) == 0) trace.stamp(read_ticks());
   // Untraced code may have come to a place that the recorder has yet to hear of.

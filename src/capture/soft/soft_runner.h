@@ -5,6 +5,8 @@
 
 namespace hwtrace::capture::soft {
 
+Style style_for(const RecordOptions& options);
+
 // Runs a thread in its process's code cache.
 class SoftRunner final : public Runner {
  public:
@@ -35,7 +37,7 @@ class SoftRunner final : public Runner {
   Recorder& recorder_;
   Thread& thread_;
   Process& process_;
-  bool selective_;
+  Style style_;
   bool must_step_ = false;
   Address rseq_field_ = 0;
   std::optional<Context> context_;

@@ -20,6 +20,13 @@ class SoftTracer final : public Tracer {
     return std::make_unique<soft::SoftRunner>(*this, recorder(), thread);
   }
 
+  pt::UnitConfig unit_config() const override {
+    pt::UnitConfig config = Tracer::unit_config();
+    config.psb_on_request =
+        config.branches && soft::style_for(recorder().options()).matches_returns;
+    return config;
+  }
+
   // The filters of a container bind the recorder too, which needs the same system calls.
   void check_attach(pid_t pid) const override {
     for (const pid_t tid : threads_of(pid)) {

@@ -54,10 +54,10 @@ std::uint8_t syscall_class(std::uint64_t number) {
   }
 }
 
-Translations::Translations(Injector& target, pid_t pid, CodeMirror& code, bool selective)
+Translations::Translations(Injector& target, pid_t pid, CodeMirror& code, Style style)
     : code_(code),
       memory_(target, pid, SOFT_CACHE_SIZE, place_for_cache(target.tid()), SharedMemory::Use::code),
-      cache_(memory_.view(), code, selective),
+      cache_(memory_.view(), code, style),
       lowest_(memory_.view().remote) {
   for (unsigned number = 0; number < SOFT_SYSCALL_COUNT; ++number) {
     memory_.view().local[SOFT_SYSCALL_CLASSES + number] = syscall_class(number);

@@ -12,7 +12,7 @@ namespace hwtrace::capture::soft {
 // contexts. The tracer's thread makes and destroys it; calls need the process's lock.
 class Translations {
  public:
-  Translations(Injector& target, pid_t pid, CodeMirror& code, bool selective);
+  Translations(Injector& target, pid_t pid, CodeMirror& code, Style style);
   Translations(const Translations&) = delete;
   Translations& operator=(const Translations&) = delete;
   ~Translations();

@@ -9,7 +9,6 @@ namespace hwtrace::capture::soft {
 namespace {
 
 constexpr unsigned r11_number = 11;
-constexpr std::uint8_t jrcxz_opcode = 0xe3;
 
 // CRC-32C as the instruction computes it; the loop is only for the translator's own use.
 std::uint32_t extend_checksum(std::uint32_t crc, Bytes bytes) {
@@ -61,7 +60,7 @@ Entrances Translator::translate(const Job& job) {
   const std::size_t flush_before = place_for_flush();
   for (std::size_t i = 0, checked = 0; i < job.code.size(); ++i) {
     if (job.generated && i == checked) checked = check_code(i);
-    if (i == flush_before) check_bits(job.code[i]);
+    if (i == flush_before) check_bits(job.code[i].pc, job.code[i].kills_flags);
     translate_instruction(job.code[i]);
   }
   const Instruction& last = job.code.back();
@@ -193,11 +192,11 @@ void Translator::copy_guarded(const Instruction& instruction) {
                                                  .abort_ip = out_.remote(abort)});
 }
 
-// Before the first conditional branch, and if possible where the flags are about to be set anyway
-// and R11 is not in use.
+// Before the first conditional branch, or after a return, and if possible where the flags are about
+// to be set anyway and R11 is not in use.
 std::size_t Translator::place_for_flush() const {
   const auto branch = std::ranges::find(job_.code, BranchKind::conditional, &Instruction::kind);
-  if (!traced() || branch == job_.code.end()) return job_.code.size();
+  if (!traced() || (branch == job_.code.end() && !job_.after_return)) return job_.code.size();
   const auto block = job_.code.first(branch - job_.code.begin());
   const auto uses_r11 = [](const Instruction& instruction) { return instruction.uses(r11_number); };
   std::size_t place = 0;
@@ -209,18 +208,18 @@ std::size_t Translator::place_for_flush() const {
   return place;
 }
 
-void Translator::check_bits(const Instruction& before) {
-  reclaim_r11(before.pc);
-  rest_at(before.pc);
-  const Offset site = detour(before.pc, hwtrace_soft_flush);
-  if (before.kills_flags) {
+void Translator::check_bits(Address pc, bool flags_are_dead) {
+  reclaim_r11(pc);
+  rest_at(pc);
+  const Offset site = detour(pc, hwtrace_soft_flush);
+  if (flags_are_dead) {
     out_.bytes({0x4c, 0x3b, 0x1d});  // cmp r11, [rip + ...]
     out_.displacement(runtime_offset(hwtrace_soft_full_bits));
     out_.bytes({0x0f, 0x83});  // jae
     out_.displacement(site + Site::plain_entry);
   } else {
     out_.save(Register::rcx, SOFT_RCX);
-    rest_at(before.pc, SOFT_RCX_SAVED);
+    rest_at(pc, SOFT_RCX_SAVED);
     out_.bytes({0x4c, 0x89, 0xd9, 0x48, 0x0f, 0xc9});  // mov rcx, r11; bswap rcx
     out_.bytes({0x0f, 0xb7, 0xc9});                    // movzx ecx, cx
     const Offset has_room = out_.short_jump(jrcxz_opcode);
@@ -229,7 +228,7 @@ void Translator::check_bits(const Instruction& before) {
     out_.land(has_room);
     out_.load(Register::rcx, SOFT_RCX);
   }
-  come_back(site, before.pc);
+  come_back(site, pc);
 }
 
 Offset Translator::detour(Address pc, const std::uint8_t* routine) {

@@ -7,8 +7,16 @@
 
 namespace hwtrace::capture::soft {
 
-// R11 holds under 48 outcomes after a fragment's one check, so this many more fit.
-inline constexpr unsigned most_conditionals = 15;
+// R11 holds under 48 outcomes after a fragment's one check, so this many more fit, and a return.
+inline constexpr unsigned most_conditionals = 14;
+
+// What a session needs of translated code.
+struct Style {
+  bool selective = false;  // there are filters or triggers, so each call's target is recorded
+  // Traced code matches returns with calls itself, and records neither. That is much faster, but
+  // leaves no place for their times, and few for a PSB. Untraced code always does.
+  bool matches_returns = false;
+};
 
 // A fragment to translate: instructions that follow each other in memory, of which only the last
 // may always branch.
@@ -18,6 +26,7 @@ struct Job {
   bool generated = false;   // the thread must have a time stamp later than all recorded code
   bool can_change = false;  // the code must be checked each time it runs
   const CriticalSection* section = nullptr;
+  bool after_return = false;
 };
 
 // The first instructions of a fragment.
@@ -35,11 +44,17 @@ struct Entry {
 // Writes fragments. Their direct branches lead to link Sites, for the caller to connect.
 class Translator {
  public:
-  // `selective`: the session has filters or triggers, so the recorder needs each call's target.
-  Translator(Emitter& emitter, const pt::Gate& gate, bool selective)
-      : out_(emitter), gate_(gate), selective_(selective) {}
+  Translator(Emitter& emitter, const pt::Gate& gate, Style style)
+      : out_(emitter), gate_(gate), style_(style) {}
 
   Entrances translate(const Job& job);
+  // Whether the last fragment ended in a call, whose return must be given a way on, at once:
+  bool awaits_return() const { return return_match_ != 0; }
+  // into the fragment that is translated next (gives the Entry::match that leads there),
+  Offset return_into_next();
+  // or by a link.
+  void return_by_link();
+
   // Compares the target of an indirect branch with `pc`, and goes on at `otherwise` if they differ
   // or, with `wants_stamp`, if there is new code. With `falls_through` the fragment comes next.
   Entry add_entry(Address pc, Mode mode, Offset otherwise, bool wants_stamp, bool falls_through);
@@ -52,6 +67,7 @@ class Translator {
 
  private:
   bool traced() const { return job_.mode == Mode::traced; }
+  bool matches_returns() const { return !traced() || style_.matches_returns; }
   unsigned resting() const;
   void rest_at(Address pc, unsigned flags = 0) { out_.mark(resting() | flags, pc); }
   void lend_r11(Address pc, unsigned flags = 0);
@@ -64,7 +80,7 @@ class Translator {
   void copy_with_scratch(const Instruction& instruction);
   void copy_guarded(const Instruction& instruction);
   std::size_t place_for_flush() const;
-  void check_bits(const Instruction& before);
+  void check_bits(Address pc, bool flags_are_dead);
   std::size_t check_code(std::size_t first);
   Offset detour(Address pc, const std::uint8_t* routine);
   void come_back(Offset site, Address pc);
@@ -78,20 +94,34 @@ class Translator {
   void go_to_site(Offset site);
   void conditional(const Instruction& branch);
   void take_branch(Offset displacement, const Instruction& branch);
+
+  // Calls, returns and indirect branches: translator_transfers.cpp.
   void push_return_address(const Instruction& call);
   void direct_call(const Instruction& call);
+  void prefetch_ring();
+  void recorded_call(const Instruction& call);
+  void matched_call(const Instruction& call, unsigned state);
+  void compare_return_address(Address expected);
+  void end_matched_call();
+  void matched_return(const Instruction& ret);
   void indirect(const Instruction& branch);
+  unsigned fetch_target(const Instruction& branch);
   void load_target(const Instruction& branch, Register to);
-  void record_and_dispatch(const Instruction& branch);
-  void dispatch_untraced();
+  void write_record(const Instruction& branch, std::uint32_t origin, bool links, unsigned undone);
+  void commit_and_dispatch(bool two_records);
   void dispatch();
 
   Emitter& out_;
   const pt::Gate& gate_;
-  bool selective_;
+  Style style_;
   std::vector<Offset> links_;
   Job job_;
-  Offset copy_end_ = 0;    // just past the last instruction of the program's own
+  Offset copy_end_ = 0;  // just past the last instruction of the program's own
+  // The matched call that is being written, and its short jumps.
+  Offset return_match_ = 0;
+  Offset stack_full_ = 0;
+  Instruction call_;
+  unsigned call_state_ = 0;
   bool r11_lent_ = false;  // it holds the program's value
   bool r11_written_ = false;
 };
