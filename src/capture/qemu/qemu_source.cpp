@@ -143,7 +143,7 @@ void QemuSource::begin_recording() {
 void QemuSource::send_gate() { channel_->send({MessageKind::gate}, qemu::encode_gate(gate_)); }
 
 void QemuSource::add_in_ticks(sideband::Record record) {
-  record.time = rate_.to_nanoseconds(record.time);
+  if (record.time != 0) record.time = rate_.to_nanoseconds(record.time);
   recorder_.add(std::move(record));
 }
 
@@ -187,7 +187,7 @@ void QemuSource::take(const guest::Watermark& watermark) {
 }
 
 void QemuSource::take(sideband::Record record) {
-  record.time += clock_base_;
+  if (record.time != 0) record.time += clock_base_;
   if (const auto* change = std::get_if<sideband::Switch>(&record.what)) {
     return threads_->agent_switch(record, *change);
   }
