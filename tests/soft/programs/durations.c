@@ -21,7 +21,7 @@ NOINLINE void spin_on_counter(void) {
 NOINLINE void sleep_5_ms(void) { nanosleep(&(struct timespec){0, 5000000}, NULL); }
 
 // Thousands of branches that have never run.
-NOINLINE void first_call(void) { asm volatile(".rept 3000; jmp 1f; nop; 1: .endr"); }
+NOINLINE void first_call(void) { asm volatile(".rept 3000\njmp 1f\nnop\n1:\n.endr"); }
 
 static void measure(const char* name, void (*function)(void)) {
   const long start = now();
