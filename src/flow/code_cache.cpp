@@ -110,13 +110,8 @@ PtBlock* CodeCache::decode_block(Address start) {
   return block;
 }
 
-PtBlock* CodeCache::known_block_at(Address address) const {
-  const auto known = blocks_.find(address);
-  return known == blocks_.end() ? nullptr : known->second;
-}
-
 PtBlock* CodeCache::block_at(Address address) {
-  if (PtBlock* known = known_block_at(address)) return known;
+  if (const auto known = blocks_.find(address); known != blocks_.end()) return known->second;
   PtBlock* block = decode_block(address);
   if (block == nullptr) return nullptr;
   blocks_.emplace(address, block);
@@ -141,7 +136,7 @@ PtHop* CodeCache::refresh(PtHop*& hop, const PtBlock& block, Address target, boo
 
 PtHop* CodeCache::exit_to(const PtBlock& block, Address target) {
   const bool taken = block.kind != BranchKind::none && block.kind != BranchKind::conditional;
-  return refresh(told_exits_[{&block, target}], block, target, taken);
+  return fresh(told_exits_[{&block, target}], block, target, taken);
 }
 
 PtHop* CodeCache::prefix(const PtBlock& block, std::uint32_t count) {

@@ -14,6 +14,8 @@ namespace hwtrace::flow {
 struct PtBlock;
 
 struct PtHop : Hop {
+  PtBlock* live_next() const;
+
   std::uint16_t repeats = 0;  // scratch, for the memo
   PtBlock* next = nullptr;    // the block at `target`, once it has run
   const image::Mapping* target_mapping = nullptr;
@@ -29,6 +31,10 @@ struct PtBlock : Block {
   bool stale = false;                // its code has changed
   std::uint16_t variety = 0;         // how much memo its runs have used
 };
+
+inline PtBlock* PtHop::live_next() const {
+  return next != nullptr && !next->stale ? next : nullptr;
+}
 
 // The x86 code of one address space in one mode, decoded into blocks on demand.
 class CodeCache {
@@ -51,14 +57,10 @@ class CodeCache {
   // Null if there is none; then why_no_block() says why.
   PtBlock* block_at(Address address);
   GapReason why_no_block(Address address) const;
-  // Null unless it was decoded before.
-  PtBlock* known_block_at(Address address) const;
 
   // The way out of a block whose last instruction gives its own target, or is no branch.
   PtHop* exit(PtBlock& block, bool taken) {
-    PtHop* hop = block.exits[taken];
-    if (hop != nullptr && hop->next != nullptr && !hop->next->stale) return hop;
-    return refresh(block.exits[taken], block, taken ? block.target : block.end, taken);
+    return fresh(block.exits[taken], block, taken ? block.target : block.end, taken);
   }
   // The way out to a target that the trace gave, or left untold.
   PtHop* exit_to(const PtBlock& block, Address target);
@@ -78,6 +80,9 @@ class CodeCache {
   Bytes code_at(Address address) const;
   x86::Instruction decode_across_mappings(Address address) const;
   PtBlock* decode_block(Address start);
+  PtHop* fresh(PtHop*& hop, const PtBlock& block, Address target, bool taken) {
+    return hop != nullptr && hop->live_next() != nullptr ? hop : refresh(hop, block, target, taken);
+  }
   PtHop* refresh(PtHop*& hop, const PtBlock& block, Address target, bool taken);
   bool is_unchanged(const PtBlock& block) const;
   void drop_changed_blocks(const image::CodeChange& change);

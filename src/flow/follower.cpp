@@ -35,9 +35,11 @@ void Follower::choose_code() {
   user.move_to(std::max(code_time_, time_));
   kernel.move_to(std::max(code_time_, time_));
   walker_.set_code(user, kernel);
+  way_in_ = nullptr;
   // Steps differ with these settings, and one memo serves all streams.
   const std::uint32_t variant = (config_.return_compression ? 1 : 0) | (counting_ ? 2 : 0);
-  code_tags_ = {code_tag(user.version() << 2 | variant), code_tag(kernel.version() << 2 | variant)};
+  code_tags_ = {StepKey::code_tag(user.version() << 2 | variant),
+                StepKey::code_tag(kernel.version() << 2 | variant)};
   last_step_ = nullptr;
 }
 
@@ -53,6 +55,7 @@ void Follower::flush() {
 }
 
 void Follower::cut_last_hop() {
+  last_step_ = nullptr;
   if (PtHop* hop = release_last_hop(); hop != nullptr && counting_) ++hop->cuts;
 }
 
@@ -72,7 +75,7 @@ Failure Follower::take(const Walk& walk) {
       buffer_[buffered_++] = hop;
     }
   }
-  if (!walk.hops.empty()) last_hop_ = walk.hops.back();
+  if (!walk.hops.empty()) way_in_ = last_hop_ = walk.hops.back();
   returns_.apply(walk.calls, walk.pops);
   cursor_.outcome += walk.outcomes_used;
   jump_to(walk.next);
@@ -87,11 +90,10 @@ Failure Follower::take_outcomes() {
       take(walk().by_tip(no_address));
       return {GapReason::unknown_return, last_hop_->block->last};
     }
-    return_address = returns_.entries[--returns_.size];
+    return_address = returns_.top_at(returns_.size--);
   }
   const unsigned count = std::min(cursor_.outcomes_due(), pt::max_outcomes);
-  return take(walker_.start(ip_, return_address)
-                  .by_outcomes(cursor_.batch->outcomes_at(cursor_.outcome, count)));
+  return take(walk(return_address).by_outcomes(cursor_.batch->outcomes_at(cursor_.outcome, count)));
 }
 
 }  // namespace hwtrace::flow

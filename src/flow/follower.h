@@ -72,7 +72,9 @@ class Follower {
   void take_steps();
 
   // These go without the memo.
-  Walker& walk() { return walker_.start(ip_); }
+  Walker& walk(Address return_address = no_address) {
+    return walker_.start(ip_, way_in_, return_address);
+  }
   Failure take(const Walk& walk);
   // Some of the outcomes that are due.
   Failure take_outcomes();
@@ -88,14 +90,16 @@ class Follower {
  private:
   static constexpr std::size_t hop_buffer_size = 1024;  // it is flushed when it holds more
 
-  static std::uint64_t code_tag(std::uint32_t version) { return std::uint64_t{version} << 8; }
+  class Lane;
+
   // Returns the key that the memo lacks, if that is what stopped it.
   template <bool Counting>
   std::optional<StepKey> take_known_steps();
+
   bool learn(const StepKey& key);
   const Walk* walk_for(const StepKey& key);
   void adapt_width(const StepKey& key, const Walk& walk);
-  std::uint8_t width_at(Address address) const;
+
   void choose_code();
 
   PtKnowledge& knowledge_;
@@ -112,8 +116,9 @@ class Follower {
   Address ip_ = no_address;
   Need need_ = Need::nothing;
   unsigned width_ = 0;         // of the next run of outcomes; 0 after a jump
-  Step* last_step_ = nullptr;  // the one that chose `width_`, if still valid
+  Step* last_step_ = nullptr;  // if nothing has happened since
   PtHop* last_hop_ = nullptr;
+  PtHop* way_in_ = nullptr;  // the last hop, if it ran in the code that is in use now
   ReturnStack returns_;
 
   Sink* sink_ = nullptr;

@@ -1,13 +1,17 @@
-// The Follower's way through the memo. A step has one of three forms of key:
-//   run      (address, up to 56 outcomes)
-//   closed   (address, a few outcomes, the IP packet after them)
-//   return   (address of a return, the address it pops, a few outcomes from its own on)
-// A step ends early at a return whose call it did not make, and a `return` step follows.
+// The Follower's way through the memo.
 
 #include <algorithm>
 #include <cstring>
 
 #include "flow/follower.h"
+
+// Shifts by a variable count are a good part of the hot loops, and cheaper with BMI2. A resolver
+// runs before ThreadSanitizer is ready, and Clang cannot clone a template.
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+#define HWTRACE_HOT_LOOP __attribute__((flatten, target_clones("default", "arch=x86-64-v3")))
+#else
+#define HWTRACE_HOT_LOOP __attribute__((flatten))
+#endif
 
 namespace hwtrace::flow {
 namespace {
@@ -16,7 +20,6 @@ using pt::PacketKind;
 
 // How many outcomes one step looks up. More go faster where the code repeats itself, but make
 // ever new keys where it does not, so each place narrows its runs as its steps pile up.
-constexpr unsigned closed_width = 19;
 constexpr unsigned width_after_jump = 12;
 constexpr unsigned wide = pt::max_outcomes;
 constexpr unsigned medium = 16;
@@ -26,235 +29,229 @@ constexpr unsigned medium_variety = 8192;
 // For a key much wider than the walk that it stands for.
 constexpr unsigned waste_charge = 16;
 
-// A tag has the form in bits 7:0, the code's tag in 39:8, the number of the few outcomes in
-// 44:40, and those from bit 63 down. The form of a closed step is the kind of its packet.
-constexpr PacketKind run_form = PacketKind::tnt8;
-constexpr PacketKind return_form = PacketKind::tnt64;
-
-constexpr auto few_masks = [] {
-  std::array<std::uint64_t, closed_width + 1> masks{};
-  for (unsigned count = 0; count < masks.size(); ++count) masks[count] = ~low_bits(64 - count);
-  return masks;
-}();
-
-constexpr std::uint64_t tag_of(PacketKind form, std::uint64_t word = 0, std::size_t count = 0) {
-  return (word & few_masks[count]) | count << 40 | static_cast<std::uint64_t>(form);
-}
-constexpr PacketKind form_of(const StepKey& key) { return static_cast<PacketKind>(key.tag); }
-constexpr pt::Outcomes few_outcomes_of(const StepKey& key) {
-  return pt::outcomes_of(key.tag, key.tag >> 40 & 31);
-}
-
-// Tracing nearly always resumes right after a TIP.PGD, and that needs no lookup. Returns where, and
-// moves `token` past it; else no_address.
-inline Address resume_after_disable(const pt::Token*& token, std::size_t outcome,
-                                    std::uint64_t mode) {
-  const pt::Token* next =
-      token->kind == PacketKind::mode_exec && token->value == mode ? token + 1 : token;
-  if (next->kind != PacketKind::tip_pge || next->outcomes_before != outcome ||
-      next->value == no_address)
-    return no_address;
-  token = next + 1;
-  return next->value;
-}
-
-// Shifts by a variable count are a good part of the hot loop, and cheaper with BMI2. A resolver
-// runs before ThreadSanitizer is ready, and Clang cannot clone a template.
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-#define HWTRACE_CPU_CLONES __attribute__((target_clones("default", "arch=x86-64-v3")))
-#else
-#define HWTRACE_CPU_CLONES
-#endif
-
-}  // namespace
-
-// Null if the packets make no sense here; the rules then say what is wrong.
-const Walk* Follower::walk_for(const StepKey& key) {
-  const PacketKind form = form_of(key);
-  const pt::Outcomes few = few_outcomes_of(key);
-  if (form == PacketKind::tip_pge) {
-    const bool valid = key.from == no_address && key.input != no_address && pt::count_of(few) == 0;
-    return valid ? &walker_.start(key.input).by_outcomes(few) : nullptr;
-  }
-  if (key.from == no_address || (form == PacketKind::tip && key.input == no_address))
-    return nullptr;
-  if (form == run_form) return &walk().by_outcomes(key.input);
-  if (form == return_form) return &walker_.start(ip_, key.input).by_outcomes(few);
-  const Walk& run = walk().by_outcomes(few);
-  if (run.need != Need::nothing || run.failure != GapReason::none) return &run;
-  return form == PacketKind::tip ? &walker_.by_tip(key.input) : &walker_.by_disable(key.input);
-}
-
-bool Follower::learn(const StepKey& key) {
-  const Walk* walk = walk_for(key);
-  if (walk == nullptr) return false;
-  // Code may yet appear at a target that has none, and the hop must then name its module.
-  if (!walk->hops.empty() && walk->hops.back()->target_mapping == nullptr &&
-      walk->need != Need::enable && (key.from ^ walk->next) >> 63 == 0) {
-    return false;
-  }
-  if (form_of(key) == run_form) adapt_width(key, *walk);
-  Step* step = memo_.add(key, *walk, counting_);
-  if (step == nullptr) return false;
-  const bool runs_on = walk->need == Need::nothing && form_of(key) <= return_form;
-  step->next_width = runs_on ? width_at(walk->next) : width_after_jump;
-  return true;
-}
-
-std::uint8_t Follower::width_at(Address address) const {
-  const PtBlock* block = code_of(address).known_block_at(address);
+std::uint8_t width_at(const PtBlock* block) {
   if (block == nullptr || block->variety < wide_variety) return wide;
   return block->variety < medium_variety ? medium : narrow;
 }
 
-void Follower::adapt_width(const StepKey& key, const Walk& walk) {
-  const unsigned width = pt::count_of(key.input);
-  if (last_step_ == nullptr || width <= narrow || width_ == width_after_jump) return;
-  PtBlock* block = code_of(key.from).known_block_at(key.from);
-  if (block != nullptr && block->variety < medium_variety) {
-    block->variety += walk.outcomes_used * 2 < width ? waste_charge : 1;
+}  // namespace
+
+// A Follower's state for the time of a hot loop, where it can live in registers.
+class Follower::Lane {
+ public:
+  explicit Lane(Follower& follower)
+      : follower_(follower),
+        batch_(*follower.cursor_.batch),
+        token_(follower.cursor_.token),
+        outcome_(follower.cursor_.outcome),
+        ip_(follower.ip_),
+        width_(follower.width_ != 0 ? follower.width_ : width_after_jump),
+        need_(follower.need_),
+        depth_(follower.returns_.size),
+        buffered_(follower.buffered_),
+        last_(follower.last_step_) {}
+
+  // Takes some of the steps that the memo has, and returns false if it cannot go on.
+  template <bool Counting>
+  bool take_steps(const StepIndex& index) {
+    if (need_ == Need::deferred_tip) return false;
+    if (need_ == Need::return_address) {
+      return last_ != nullptr && last_->closed ? take_closed_steps<Counting>(index)
+                                               : take_return<Counting>(index);
+    }
+    return closes<Counting>() ? take_closed_steps<Counting>(index) : take_runs<Counting>(index);
   }
-  last_step_->next_width = width_at(key.from);
-}
 
-// The state lives in local variables here, so that it stays in registers. What follows a closed
-// step comes from the packets and not from the step, so the CPU can look up several at once.
-template <bool Counting>
-HWTRACE_CPU_CLONES std::optional<StepKey> Follower::take_known_steps() {
-  const StepIndex index = memo_.index();
-  const pt::Batch& batch = *cursor_.batch;
-  const pt::Token* token = cursor_.token;
-  std::size_t outcome = cursor_.outcome;
-  Address ip = ip_;
-  unsigned width = width_ != 0 ? width_ : width_after_jump;
-  std::ptrdiff_t depth = returns_.size;
+  // The key that the memo lacked, if that is what stopped the lane.
+  const std::optional<StepKey>& unknown() const { return unknown_; }
 
-  std::size_t buffered = buffered_;
-  Step* last = nullptr;
-  std::optional<StepKey> unknown;
+  void finish() const {
+    if (last_ == nullptr) return;
+    Follower& to = follower_;
+    to.cursor_ = {&batch_, token_, static_cast<std::uint32_t>(outcome_)};
+    to.ip_ = ip_;
+    to.width_ = width_;
+    to.need_ = need_;
+    to.returns_.size = depth_;
+    to.buffered_ = buffered_;
+    to.last_step_ = last_;
+    // The memo counts the cut after a disable. A step without hops enables tracing, or is followed
+    // by a branch before anything can cut in.
+    const bool cuttable = last_->hop_count != 0 && last_->need != Need::enable;
+    to.way_in_ = to.last_hop_ = cuttable ? to.memo_.hops_of(*last_).back() : nullptr;
+  }
 
-  const auto find = [&](std::uint64_t input, std::uint64_t tag, std::uint32_t* guess = nullptr)
-      __attribute__((always_inline)) {
-    if (!Counting && buffered > hop_buffer_size) return false;
-    const StepKey key{ip, input, tag | code_tags_[ip >> 63]};
+ private:
+  std::size_t due() const { return token_->outcomes_before - outcome_; }
+  Address top() const { return follower_.returns_.top_at(depth_); }
+
+  template <bool Counting>
+  bool closes() const {
+    const unsigned kind =
+        static_cast<unsigned>(token_->kind) - static_cast<unsigned>(PacketKind::tip);
+    return due() <= StepKey::few && kind < (Counting ? 3 : 1);
+  }
+
+  std::uint64_t outcomes(std::size_t count) const {
+    return StepKey::first_outcomes(batch_.word_at(outcome_), count);
+  }
+  StepKey key(PacketKind form, std::size_t count, std::uint64_t input) const {
+    return {ip_, input,
+            StepKey::tag_of(outcomes(count), count, follower_.code_tags_[ip_ >> 63], form)};
+  }
+  StepKey run_key(std::size_t count) const {
+    return key(StepKey::run_form, count, StepKey::run_input(outcomes(count)));
+  }
+
+  // Makes the step `last_`, and passes on its hops. `guess` is where it was last time.
+  template <bool Counting>
+  bool find(const StepIndex& index, const StepKey& wanted, std::uint32_t* guess = nullptr) {
+    if (!Counting && buffered_ > hop_buffer_size) return false;
     std::size_t number = guess != nullptr ? *guess : 0;
-    if (guess == nullptr || index.steps[number].key != key) {
-      number = index.find(key);
+    if (guess == nullptr || index.steps[number].key != wanted) {
+      number = index.find(wanted);
       if (guess != nullptr) *guess = number;
     }
     if (number == 0) [[unlikely]] {
-      unknown = key;
+      unknown_ = wanted;
       return false;
     }
-    last = &index.steps[number];
+    last_ = &index.steps[number];
     if constexpr (Counting) {
       ++index.counts[number];
     } else {
-      const auto hops = memo_.hops_of(*last);
-      std::size_t copied = 0;
-      do {
-        std::memcpy(&buffer_[buffered + copied], hops.data() + copied,
-                    Memo::hop_copy_block * sizeof(void*));
-        copied += Memo::hop_copy_block;
-      } while (copied < hops.size());
-      buffered += hops.size();
+      buffer_hops();
     }
     return true;
-  };
-  // Returns false, and leaves the stack alone, if that takes more than `change` and two calls.
-  const auto try_change_stack = [&](std::ptrdiff_t change) __attribute__((always_inline)) {
-    std::memcpy(&returns_.entries[depth], last->calls.data(), sizeof last->calls);
-    if (static_cast<std::size_t>(depth + change) >= ReturnStack::crowded) [[unlikely]]
-      return false;
-    depth += change;
-    return true;
-  };
-  const auto change_stack = [&]() __attribute__((always_inline)) {
-    if (last->depth_change <= Step::inline_calls && try_change_stack(last->depth_change)) return;
-    returns_.size = depth;
-    returns_.apply(memo_.calls_of(*last), last->depth_change < 0);
-    depth = returns_.size;
-  };
-  const auto go_on_after_step = [&] {
-    outcome += last->outcomes_used;
-    ip = last->next;
-    width = last->next_width;
-    need_ = last->need;
-    return true;
-  };
-  const auto closes = [&] {
-    constexpr PacketKind last_kind = Counting ? PacketKind::tip_pgd : PacketKind::tip;
-    return token->outcomes_before - outcome <= closed_width && token->kind >= PacketKind::tip &&
-           token->kind <= last_kind;
-  };
-  // These return false if they cannot go on.
-  const auto take_closed_steps = [&]() __attribute__((always_inline)) {
-    width = width_after_jump;
+  }
+
+  void buffer_hops() {
+    const auto hops = follower_.memo_.hops_of(*last_);
+    std::size_t copied = 0;
     do {
-      if (!find(token->value,
-                tag_of(token->kind, batch.word_at(outcome), token->outcomes_before - outcome)))
-        return false;
-      if (!try_change_stack(last->simple_depth_change)) {
-        change_stack();
-        if (last->need > Need::enable) return go_on_after_step();
-      }
-      outcome = token->outcomes_before;
-      ip = token->value;
-      if (token++->kind == PacketKind::tip_pgd && Counting) {
-        ip = resume_after_disable(token, outcome, mode_);
-      }
-    } while (closes());
-    return true;
-  };
-  const auto take_runs = [&]() __attribute__((always_inline)) {
-    const std::uint32_t end = token->outcomes_before;
-    if (outcome == end) return false;
-    if (!find(batch.outcomes_at(outcome, std::min<std::size_t>(end - outcome, width)),
-              tag_of(run_form)))
+      std::memcpy(&follower_.buffer_[buffered_ + copied], hops.data() + copied,
+                  Memo::hop_copy_block * sizeof(void*));
+      copied += Memo::hop_copy_block;
+    } while (copied < hops.size());
+    buffered_ += hops.size();
+  }
+
+  // Returns false, and leaves the stack as it is, if `change` takes it out of its range.
+  bool try_change_stack(std::ptrdiff_t change) {
+    std::memcpy(follower_.returns_.above(depth_), last_->calls.data(), sizeof last_->calls);
+    if (static_cast<std::size_t>(depth_ + change) >= ReturnStack::crowded) [[unlikely]]
       return false;
+    depth_ += change;
+    return true;
+  }
+
+  void change_stack() {
+    if (last_->depth_change <= Step::inline_calls && try_change_stack(last_->depth_change))
+        [[likely]]
+      return;
+    ReturnStack& returns = follower_.returns_;
+    returns.size = depth_;
+    returns.apply(follower_.memo_.calls_of(*last_), last_->depth_change < 0);
+    depth_ = returns.size;
+  }
+
+  bool go_on_after_step() {
+    outcome_ += last_->outcomes_used;
+    ip_ = last_->next;
+    width_ = last_->next_width;
+    need_ = last_->need;
+    return true;
+  }
+
+  void finish_unusual_step() {
+    change_stack();
+    if (last_->need > Need::enable) go_on_after_step();
+  }
+
+  // What follows a closed step comes from the packets, so the CPU can look up several at once.
+  template <bool Counting>
+  bool take_closed_steps(const StepIndex& index) {
+    width_ = width_after_jump;
+    do {
+      if (need_ == Need::nothing) {
+        if (!find<Counting>(index, key(token_->kind, due(), token_->value))) return false;
+        if (!try_change_stack(last_->simple_depth_change)) finish_unusual_step();
+      }
+      while (need_ == Need::return_address) {
+        if (!find<Counting>(
+                index, {static_cast<Address>(last_ - index.steps), top(), StepKey::sequel_tag}))
+          return false;
+        --depth_;
+        need_ = Need::nothing;
+        if (!try_change_stack(last_->simple_depth_change)) finish_unusual_step();
+      }
+      if (need_ != Need::nothing) return false;
+      outcome_ = token_->outcomes_before;
+      ip_ = token_->value;
+      if (token_++->kind == PacketKind::tip_pgd && Counting) resume_after_disable();
+    } while (closes<Counting>());
+    return true;
+  }
+
+  // Tracing nearly always resumes right after a TIP.PGD, and that needs no lookup.
+  void resume_after_disable() {
+    const bool same_mode =
+        token_->kind == PacketKind::mode_exec && token_->value == follower_.mode_;
+    const pt::Token* next = same_mode ? token_ + 1 : token_;
+    ip_ = next->kind == PacketKind::tip_pge && next->outcomes_before == outcome_ ? next->value
+                                                                                 : no_address;
+    if (ip_ != no_address) token_ = next + 1;
+  }
+
+  template <bool Counting>
+  bool take_runs(const StepIndex& index) {
+    if (due() == 0 || !find<Counting>(index, run_key(std::min(due(), width_)))) return false;
     change_stack();
     // In a long loop, guessing the next step and checking it later is faster than a lookup.
-    while (last->outcomes_used == wide && last->next_width == wide && end - outcome >= 2 * wide) {
-      outcome += wide;
-      ip = last->next;
-      width = wide;
-      if (!find(batch.outcomes_at(outcome, wide), tag_of(run_form), &last->follower)) return false;
+    while (last_->outcomes_used == wide && last_->next_width == wide && due() >= 2 * wide) {
+      outcome_ += wide;
+      ip_ = last_->next;
+      width_ = wide;
+      if (!find<Counting>(index, run_key(wide), &last_->follower)) return false;
       change_stack();
     }
     return go_on_after_step();
-  };
-  const auto take_return = [&]() __attribute__((always_inline)) {
-    if (need_ != Need::return_address || depth == 0) return false;
-    const unsigned count =
-        std::min<std::size_t>(token->outcomes_before - outcome, width_after_jump);
-    if (!find(returns_.entries[depth - 1], tag_of(return_form, batch.word_at(outcome), count)))
-      return false;
-    --depth;
-    change_stack();
-    return go_on_after_step();
-  };
-
-  while (need_ != Need::nothing ? take_return() : closes() ? take_closed_steps() : take_runs()) {
   }
 
-  if (last == nullptr) return unknown;
-  cursor_.token = token;
-  cursor_.outcome = outcome;
-  ip_ = ip;
-  width_ = width;
-  returns_.size = depth;
+  template <bool Counting>
+  bool take_return(const StepIndex& index) {
+    const std::size_t count = std::min<std::size_t>(due(), width_after_jump);
+    if (!find<Counting>(index, key(StepKey::return_form, count, top()))) return false;
+    --depth_;
+    change_stack();
+    return go_on_after_step();
+  }
 
-  buffered_ = buffered;
-  last_step_ = last;
-  // The memo counts the cut after a disable. A step without hops enables tracing, or is followed
-  // by a branch before anything can cut in.
-  last_hop_ =
-      last->hop_count == 0 || last->need == Need::enable ? nullptr : memo_.hops_of(*last).back();
-  return unknown;
+  Follower& follower_;
+  const pt::Batch& batch_;
+  const pt::Token* token_;
+  std::size_t outcome_;
+  Address ip_;
+  std::size_t width_;
+  Need need_;
+  std::ptrdiff_t depth_;
+  std::size_t buffered_;
+  Step* last_;
+  std::optional<StepKey> unknown_;
+};
+
+template <bool Counting>
+HWTRACE_HOT_LOOP std::optional<StepKey> Follower::take_known_steps() {
+  const StepIndex index = memo_.index();
+  Lane lane(*this);
+  while (lane.take_steps<Counting>(index)) {
+  }
+  lane.finish();
+  return lane.unknown();
 }
 
 void Follower::take_steps() {
-  while (memo_.keeps_steps() && need_ != Need::deferred_tip) {
+  while (memo_.keeps_steps()) {
     const std::optional<StepKey> unknown =
         counting_ ? take_known_steps<true>() : take_known_steps<false>();
     if (unknown) {
@@ -265,6 +262,55 @@ void Follower::take_steps() {
       return;
     }
   }
+}
+
+// Null if the packets make no sense here; the rules then say what is wrong.
+const Walk* Follower::walk_for(const StepKey& key) {
+  const bool sequel = key.tag == StepKey::sequel_tag;
+  const bool returns = sequel || key.form() == StepKey::return_form;
+  const bool closed = sequel || pt::carries_ip(key.form());
+  const unsigned count = closed ? cursor_.outcomes_due() : key.outcome_count();
+  const pt::Outcomes outcomes = cursor_.batch->outcomes_at(cursor_.outcome, count);
+  const pt::Token& packet = *cursor_.token;
+  if (closed && packet.value == no_address && packet.kind != PacketKind::tip_pgd) return nullptr;
+  if (closed && packet.kind == PacketKind::tip_pge) {
+    return ip_ == no_address && count == 0 ? &walker_.start(packet.value).by_outcomes(outcomes)
+                                           : nullptr;
+  }
+  if (ip_ == no_address || (returns && key.input == no_address)) return nullptr;
+  const Walk& run = walk(returns ? key.input : no_address).by_outcomes(outcomes);
+  if (!closed || run.need != Need::nothing || run.failure != GapReason::none) return &run;
+  return packet.kind == PacketKind::tip ? &walker_.by_tip(packet.value)
+                                        : &walker_.by_disable(packet.value);
+}
+
+bool Follower::learn(const StepKey& key) {
+  const Walk* walk = walk_for(key);
+  if (walk == nullptr) return false;
+  // Code may yet appear at a target that has none, and the hop must then name its module.
+  if (!walk->hops.empty() && walk->hops.back()->target_mapping == nullptr &&
+      walk->need != Need::enable && (ip_ ^ walk->next) >> 63 == 0) {
+    return false;
+  }
+  if (key.form() == StepKey::run_form) adapt_width(key, *walk);
+  Step* step = memo_.add(key, *walk, counting_);
+  if (step == nullptr) {
+    last_step_ = nullptr;  // the memo may have started again
+    return false;
+  }
+  const bool runs_on = walk->need == Need::nothing && !step->closed;
+  step->next_width = runs_on ? width_at(walk->hops.back()->next) : width_after_jump;
+  return true;
+}
+
+void Follower::adapt_width(const StepKey& key, const Walk& walk) {
+  const unsigned width = key.outcome_count();
+  if (last_step_ == nullptr || width <= narrow || width_ == width_after_jump) return;
+  PtBlock* block = walk.first_block;
+  if (block != nullptr && block->variety < medium_variety) {
+    block->variety += walk.outcomes_used * 2 < width ? waste_charge : 1;
+  }
+  last_step_->next_width = width_at(block);
 }
 
 }  // namespace hwtrace::flow

@@ -72,6 +72,7 @@ Step* Memo::add(const StepKey& key, const Walk& walk, bool for_counting) {
       hops_.size() + long_calls_.size() + walk.hops.size() > max_hops_) {
     move_counts_to_hops();
     clear();
+    return nullptr;  // the key may hold the number of a step that is gone
   }
   if (steps_.size() * buckets_per_step > buckets_.size()) grow_index();
 
@@ -85,6 +86,7 @@ Step* Memo::add(const StepKey& key, const Walk& walk, bool for_counting) {
       .hop_count = static_cast<std::uint16_t>(repeats_.size() - first_hop),
       .depth_change = static_cast<std::int8_t>(walk.pops ? -1 : static_cast<int>(calls.size())),
       .outcomes_used = static_cast<std::uint8_t>(walk.outcomes_used),
+      .closed = key.form() != StepKey::run_form && key.form() != StepKey::return_form,
       .need = walk.need});
   chains_.emplace_back();
   if (step.depth_change > Step::inline_calls) {

@@ -3,18 +3,10 @@
 #include <array>
 #include <vector>
 
+#include "flow/step_key.h"
 #include "flow/walker.h"
 
 namespace hwtrace::flow {
-
-// What decides a walk. The Follower chooses how to fill it.
-struct StepKey {
-  Address from = no_address;
-  std::uint64_t input = 0;
-  std::uint64_t tag = 0;  // never 0 in a real key
-
-  bool operator==(const StepKey&) const = default;
-};
 
 // A walk, kept so that it need not be walked again. It fills one cache line.
 struct alignas(64) Step {
@@ -30,9 +22,10 @@ struct alignas(64) Step {
   std::uint16_t hop_count = 0;
 
   // `depth_change` if that and `calls` are all that there is to the step; else out of any range.
-  std::int16_t simple_depth_change = 0;
+  std::int8_t simple_depth_change = 0;
   std::int8_t depth_change = 0;
   std::uint8_t outcomes_used = 0;
+  bool closed = false;          // its key holds all up to an IP packet, and that packet
   std::uint8_t next_width = 0;  // how many outcomes to look up next
   Need need = Need::nothing;
 };

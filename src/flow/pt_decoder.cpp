@@ -52,7 +52,6 @@ PtDecoder::PtDecoder(const Task& task, PtKnowledge& knowledge, Sink& sink)
   done_ = muted_ && first_psb_ >= std::min(task.part.end, trace_.size());
   follower_.set_output(muted_ ? no_sink : sink, task.counting && !muted_);
   if (done_) return;
-  locate();
   // Replaying the PSB period before the part brings the clock and the rules into the state that
   // they would have in one long run. Counts do not depend on that.
   const bool replay = muted_ && !task.counting;
@@ -60,6 +59,11 @@ PtDecoder::PtDecoder(const Task& task, PtKnowledge& knowledge, Sink& sink)
       replay ? pt::find_psb_before(trace_, first_psb_).value_or(first_psb_) : first_psb_;
   const auto& losses = task.stream.losses;
   if (muted_) next_loss_ = std::ranges::upper_bound(losses, start) - losses.begin();
+  // Starting at time 0 would take the shared code back there, and drop all that changed since.
+  if (const auto point = task.stream.timed ? times_.point_from(start) : std::nullopt)
+    now_ = std::min(point->time, end_of_time - 1);
+  follower_.set_time(now_);
+  locate();
   seek(start);
 }
 

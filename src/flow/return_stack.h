@@ -7,28 +7,33 @@
 
 namespace hwtrace::flow {
 
-// The return addresses that a compressed return can go to. The fields are open to the hot loop,
-// which writes a few entries past the top without checking for room.
-struct ReturnStack {
+// The return addresses that a compressed return can go to. A hot loop keeps `size` to itself for
+// a while, and writes a few entries above the top without checking for room.
+class ReturnStack {
+ public:
   static constexpr std::size_t depth = 64;        // what the CPU keeps
-  static constexpr std::ptrdiff_t crowded = 192;  // from this size on, call make_room()
+  static constexpr std::ptrdiff_t crowded = 127;  // `size` stays below it
 
-  void make_room() {
-    if (size < crowded) return;
-    std::copy_n(&entries[size - depth], depth, entries.begin());
-    size = depth;
-  }
+  ReturnStack() { entries_[0] = no_address; }
 
-  void apply(std::span<const Address> calls, bool pops) {
+  // no_address at size 0.
+  Address top_at(std::ptrdiff_t at_size) const { return entries_[at_size]; }
+  Address* above(std::ptrdiff_t at_size) { return &entries_[at_size + 1]; }
+
+  [[gnu::noinline]] void apply(std::span<const Address> calls, bool pops) {
     if (pops && size > 0) --size;
     for (const Address address : calls) {
-      entries[size++] = address;
-      make_room();
+      entries_[++size] = address;
+      if (size < crowded) continue;
+      std::copy(above(size - depth), above(size), above(0));
+      size = depth;
     }
   }
 
-  std::array<Address, crowded + depth> entries;
   std::ptrdiff_t size = 0;
+
+ private:
+  std::array<Address, crowded + 8> entries_;
 };
 
 }  // namespace hwtrace::flow

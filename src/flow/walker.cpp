@@ -26,7 +26,15 @@ std::optional<std::uint32_t> index_in(const Block& block, Address address) {
 
 }  // namespace
 
-Walker& Walker::start(Address from, Address return_address) {
+// The kernel's blocks are shared by all processes, so they cannot point into one, and a far branch
+// can change the mode or the address space.
+inline void Walker::link_from(PtHop* hop) {
+  const bool stays =
+      (hop->block->start ^ hop->target) >> 63 == 0 && hop->block->kind <= BranchKind::ret;
+  link_ = stays ? hop : nullptr;
+}
+
+Walker& Walker::start(Address from, PtHop* way_in, Address return_address) {
   walk_.hops.clear();
   walk_.calls.clear();
   walk_.pops = false;
@@ -34,7 +42,9 @@ Walker& Walker::start(Address from, Address return_address) {
   walk_.next = from;
   walk_.need = Need::nothing;
   walk_.failure = GapReason::none;
+  walk_.first_block = nullptr;
   link_ = nullptr;
+  if (way_in != nullptr && way_in->target == from) link_from(way_in);
   if (return_address != no_address) walk_.calls.push_back(return_address);
   return *this;
 }
@@ -52,7 +62,7 @@ const Walk& Walker::mismatch(const PtBlock& block) {
 }
 
 inline PtBlock* Walker::next_block() {
-  if (link_ != nullptr && link_->next != nullptr && !link_->next->stale) return link_->next;
+  if (PtBlock* linked = link_ != nullptr ? link_->live_next() : nullptr) return linked;
   CodeCache& code = code_of(walk_.next);
   PtBlock* block = code.block_at(walk_.next);
   if (block == nullptr) fail(code.why_no_block(walk_.next));
@@ -63,6 +73,7 @@ inline PtBlock* Walker::next_block() {
 inline void Walker::push(PtHop* hop) {
   walk_.hops.push_back(hop);
   walk_.next = hop->target;
+  link_from(hop);
   const Block& block = *hop->block;
   // A call to the next instruction only reads the IP, and the CPU leaves it off its return stack.
   // Every near return pops, compressed or not (Intel SDM, "Indirect Transfer Compression").
@@ -76,15 +87,11 @@ inline void Walker::push(PtHop* hop) {
 }
 
 inline void Walker::take(PtBlock& block, bool taken) {
-  link_ = code_of(block.start).exit(block, taken);
-  push(link_);
-  // The kernel's blocks are shared by all processes, so they cannot point into one.
-  if ((block.start ^ link_->target) >> 63 != 0) link_ = nullptr;
+  push(code_of(block.start).exit(block, taken));
 }
 
 void Walker::take_to(const PtBlock& block, Address target) {
   push(code_of(block.start).exit_to(block, target));
-  link_ = nullptr;
 }
 
 // Runs to the first block that needs a packet or that `stops_at` picks, and returns it unrun.
@@ -109,6 +116,7 @@ inline PtBlock* Walker::run_to_decision() {
 }
 
 const Walk& Walker::by_outcomes(pt::Outcomes outcomes) {
+  if (pt::count_of(outcomes) != 0) walk_.first_block = next_block();
   for (unsigned left = pt::count_of(outcomes); left > 0; ++walk_.outcomes_used) {
     PtBlock* block = run_to_decision();
     if (block == nullptr) break;

@@ -20,8 +20,9 @@ enum class Need : std::uint8_t {
 // What one piece of trace says about the code: the hops that ran, and where that leaves the flow.
 struct Walk {
   std::vector<PtHop*> hops;
-  std::vector<Address> calls;  // return addresses to push
-  bool pops = false;           // it returns from a call made before it
+  std::vector<Address> calls;      // return addresses to push
+  PtBlock* first_block = nullptr;  // set by by_outcomes()
+  bool pops = false;               // it returns from a call made before it
   unsigned outcomes_used = 0;
   Address next = no_address;
   Need need = Need::nothing;
@@ -39,7 +40,8 @@ class Walker {
   CodeCache& code_of(Address address) const { return *code_[address >> 63]; }
 
   // With `return_address`, the walk begins as if it had made the call that returns there.
-  Walker& start(Address from, Address return_address = no_address);
+  // `way_in` is the hop that led to `from`, if known; it saves a lookup.
+  Walker& start(Address from, PtHop* way_in = nullptr, Address return_address = no_address);
 
   // Conditional branches and compressed returns. It can stop before it has used them all.
   const Walk& by_outcomes(pt::Outcomes outcomes);
@@ -60,6 +62,7 @@ class Walker {
   template <typename Predicate>
   PtBlock* run_until(Predicate stops_at);
   PtBlock* run_to_decision();
+  void link_from(PtHop* hop);
   void push(PtHop* hop);
   void take(PtBlock& block, bool taken);
   void take_to(const PtBlock& block, Address target);
