@@ -58,6 +58,39 @@ HWTRACE_API Findings for_each_call(const Trace& trace, const Query& query,
                                    const CallsOptions& options,
                                    const std::function<void(const CallRecord&)>& visit);
 
+struct HistoryOptions {
+  RowFormat rows;
+  unsigned calls = 20;
+  unsigned lines = 10;
+  bool first_thread_only = false;  // the one that crashed, or else ran last
+};
+
+HWTRACE_API Findings write_history(const Trace& trace, const Query& query,
+                                   const HistoryOptions& options, Output& out);
+
+struct LatencyOptions : StackOptions {
+  std::string function;
+  RowFormat rows;
+  unsigned slowest = 3;  // how many calls to explain
+};
+
+HWTRACE_API Findings write_latency(const Trace& trace, const Query& query,
+                                   const LatencyOptions& options, Output& out);
+
+struct TimelineOptions : StackOptions {
+  std::optional<unsigned> depth;
+  Nanoseconds min_duration = 0;
+  std::uint64_t max_size = 32 << 20;
+  bool keep_waits = false;  // leave waits for the recorder on the time axis
+};
+
+HWTRACE_API Findings write_timeline(const Trace& trace, const Query& query,
+                                    const TimelineOptions& options, Output& out);
+
+// One HTML page that needs no other file.
+HWTRACE_API Findings write_report(const Trace& trace, const Query& query,
+                                  const StackOptions& options, Output& out);
+
 enum class TallyFormat : std::uint8_t {
   summary,
   edges,
@@ -79,10 +112,17 @@ struct TallyOptions : StackOptions {
   std::optional<TallyFormat> format;  // none: a summary of coverage, a table of a profile
   RowFormat rows;                     // of edges, or of the table
   std::vector<std::string> modules;   // only these
+  bool per_thread = false;            // each thread's name is the root of its stacks
   std::optional<Measure> by;          // of a profile
 };
 
 HWTRACE_API Findings write_coverage(const Trace& trace, const Query& query,
                                     const TallyOptions& options, Output& out);
+
+HWTRACE_API Findings write_profile(const Trace& trace, const Query& query,
+                                   const TallyOptions& options, Output& out);
+// `code` tells where the modules are, for the formats that read them.
+HWTRACE_API Findings merge_parts(const std::vector<std::string>& paths, const CodeOptions& code,
+                                 const TallyOptions& options, Output& out);
 
 }  // namespace hwtrace

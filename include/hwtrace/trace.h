@@ -42,11 +42,13 @@ struct Query : DecodeOptions {
 };
 
 // The gaps that share a cause.
-struct GapTotal {
+struct HWTRACE_API GapTotal {
   GapReason reason = GapReason::none;
   std::uint64_t count = 0;
   Address address = no_address;  // the lowest at which one began
   std::string advice;            // the cause and its fix; printable
+
+  std::string text() const;  // all of it, in one line
 };
 
 // What the reader of an answer must know about it.

@@ -116,7 +116,7 @@ void CallLister::on_leave(const Stack& stack, const Call& call, Ending ending) {
 }
 
 void CallLister::on_gap(const Stack& stack, const Event& gap) {
-  if (!listing_ || stack.calls.empty()) return;
+  if (!listing_ || stack.calls.empty() || gap.reason == GapReason::none) return;
   rows_.push_back({.context = stack.thread->context,
                    .start = gap.time,
                    .depth = static_cast<std::uint32_t>(gap.reason),

@@ -1,5 +1,7 @@
 #include "analysis/code.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace hwtrace::analysis {
@@ -32,6 +34,25 @@ std::string_view name_of(BranchKind kind) {
       return "vm_entry";
   }
   return "unknown";
+}
+
+std::string thread_name(const flow::Context& context) {
+  const std::string machine = context.machine != 0 ? fmt::format("vm {}: ", context.machine) : "";
+  if (context.tid > 0) {
+    const std::string tid = context.tid != context.pid ? fmt::format(", tid {}", context.tid) : "";
+    return fmt::format("{}{} (pid {}{})", machine, context.comm.empty() ? "thread" : context.comm,
+                       context.pid, tid);
+  }
+  const std::string idle = context.tid == 0 ? "idle " : "";
+  if (context.vcpu != -1) return fmt::format("{}{}vcpu {}", machine, idle, context.vcpu);
+  if (context.cpu != -1) return fmt::format("{}{}cpu {}", machine, idle, context.cpu);
+  return machine + "unknown thread";
+}
+
+bool is_system_module(std::string_view path) {
+  const bool is_library = file_name_of(path).find(".so") != std::string_view::npos;
+  return path.starts_with('[') || path.starts_with("//") ||
+         (is_library && (path.starts_with("/usr/lib") || path.starts_with("/lib")));
 }
 
 bool names_module(std::string_view name, std::string_view path) {

@@ -22,9 +22,20 @@ std::string_view name_of(BranchKind kind);
 
 inline bool is_stub_name(std::string_view name) { return name.ends_with("@plt") || name == ".plt"; }
 
+// A cold part of a function, which is reached by jumps.
+inline bool is_split_part(const image::Symbol& symbol) {
+  return symbol.fragment || symbol.linkage_name.find(".cold") != std::string_view::npos;
+}
+
 inline std::string_view file_name_of(std::string_view path) {
   return path.substr(path.rfind('/') + 1);
 }
+
+// "ls (pid 12)", "worker (pid 12, tid 14)", "vm 900: sh (pid 1)", "cpu 2".
+std::string thread_name(const flow::Context& context);
+
+// Whether it is the kernel, code with no file, or a library that came with the system.
+bool is_system_module(std::string_view path);
 
 // Whether the user means this module by `name`: its path, its file name, or that without a
 // version, as "libc" for "libc.so.6".

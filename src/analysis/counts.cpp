@@ -164,6 +164,17 @@ void Counts::keep_modules(std::span<const std::string> names) {
   std::erase_if(edges, [&](const Edge& edge) { return !kept[edge.module]; });
 }
 
+std::vector<std::uint32_t> Counts::own_modules(bool with_system) const {
+  std::vector<std::uint32_t> all;
+  std::vector<std::uint32_t> own;
+  for (std::uint32_t module = 0; module < modules.size(); ++module) {
+    if (blocks_of(module).empty()) continue;
+    all.push_back(module);
+    if (!is_system_module(modules[module].path)) own.push_back(module);
+  }
+  return with_system || own.empty() ? all : own;
+}
+
 std::span<const Counts::Block> Counts::blocks_of(std::uint32_t module) const {
   return std::ranges::equal_range(blocks, module, {}, &Block::module);
 }
@@ -213,11 +224,14 @@ InstructionCounts::InstructionCounts(std::span<const Counts::Block> blocks) {
   }
 }
 
+std::span<const InstructionCounts::Entry> InstructionCounts::in(Address start, Address end) const {
+  const auto first = std::ranges::lower_bound(entries_, start, {}, &Entry::address);
+  return {first, std::ranges::lower_bound(first, entries_.end(), end, {}, &Entry::address)};
+}
+
 std::uint64_t InstructionCounts::most_in(Address start, Address end) const {
   std::uint64_t most = 0;
-  auto entry = std::ranges::lower_bound(entries_, start, {}, &Entry::address);
-  for (; entry != entries_.end() && entry->address < end; ++entry)
-    most = std::max(most, entry->count);
+  for (const Entry& entry : in(start, end)) most = std::max(most, entry.count);
   return most;
 }
 
@@ -243,6 +257,15 @@ std::vector<FunctionCounts> function_counts(const Counts& counts) {
   for (std::size_t i = 0; i < result.size(); ++i)
     result[i].entries -= std::min(result[i].entries, loops[i]);
   return result;
+}
+
+std::map<Address, std::uint64_t> entries_by_address(const Counts& counts, std::uint32_t module) {
+  const std::vector<FunctionCounts> all = function_counts(counts);
+  std::map<Address, std::uint64_t> entries;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (counts.functions[i].module == module) entries[counts.functions[i].start] += all[i].entries;
+  }
+  return entries;
 }
 
 }  // namespace hwtrace::analysis

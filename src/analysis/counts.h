@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -56,6 +57,8 @@ struct Counts {
   // Drops the blocks of other modules, and the edges that leave from them.
   void keep_modules(std::span<const std::string> names);
 
+  // Those that ran; the system's only if they are asked for, or if nothing else ran.
+  std::vector<std::uint32_t> own_modules(bool with_system = false) const;
   std::span<const Block> blocks_of(std::uint32_t module) const;
   std::span<const Edge> edges_of(std::uint32_t module) const;
 };
@@ -87,7 +90,7 @@ class InstructionCounts {
   explicit InstructionCounts(std::span<const Counts::Block> blocks);
 
   std::span<const Entry> all() const { return entries_; }
-  std::uint64_t at(Address address) const { return most_in(address, address + 1); }
+  std::span<const Entry> in(Address start, Address end) const;
   std::uint64_t most_in(Address start, Address end) const;
 
  private:
@@ -101,5 +104,7 @@ struct FunctionCounts {
 
 // For each of `counts.functions`.
 std::vector<FunctionCounts> function_counts(const Counts& counts);
+// Of the functions of one module that ran.
+std::map<Address, std::uint64_t> entries_by_address(const Counts& counts, std::uint32_t module);
 
 }  // namespace hwtrace::analysis

@@ -1,5 +1,7 @@
 #include "analysis/gaps.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "hwtrace/output.h"
@@ -68,3 +70,10 @@ void GapLedger::add_to(std::vector<GapTotal>& totals) const {
 }
 
 }  // namespace hwtrace::analysis
+
+std::string hwtrace::GapTotal::text() const {
+  const std::string place =
+      address == no_address ? "" : fmt::format(" {} {:x}", count == 1 ? "at" : "from", address);
+  return fmt::format("{} gap{} ({}){}: {}", count, count == 1 ? "" : "s", name_of(reason), place,
+                     advice);
+}

@@ -72,10 +72,6 @@ bool is_thunk_name(std::string_view name) {
   return std::ranges::any_of(prefixes, [&](auto prefix) { return name.starts_with(prefix); });
 }
 
-bool is_split_part(const image::Symbol& symbol) {
-  return symbol.linkage_name.find(".cold") != std::string_view::npos;
-}
-
 Exit plain_exit(BranchKind kind) {
   switch (kind) {
     case BranchKind::call:
@@ -134,7 +130,7 @@ void examine_x86(const flow::Block& block, Site& site) {
   if (block.kind == BranchKind::far_return && is_retf) site.exit = Exit::ret;
   if (last.size() == 6 && (last.starts_with("\xff\x15") || last.starts_with("\xff\x25"))) {
     const Address slot = block.end + load<std::int32_t>(&last[2]);  // call or jmp [rip+slot]
-    site.import = slot == 0 ? "" : "";
+    site.import = block.mapping->module->import_name(block.mapping->module_address(slot));
   }
 }
 

@@ -116,6 +116,8 @@ void Stack::inherit(const Stack& parent) {
 }
 
 void Stack::clear(const Function* mark) {
+  const Site* last = (pause ? pause->transfer : transfer).from;
+  if (last != nullptr && last->exit == Exit::ret && !frames.empty()) pop(Ending::returned);
   leave_to(0, Ending::unseen);
   frames.clear();
   pauses_.clear();

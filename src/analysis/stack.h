@@ -71,7 +71,8 @@ class StackListener {
   // The stack's thread ran nothing that was traced, from `from` up to `to`.
   virtual void on_absence(const Stack& /*stack*/, Absence /*kind*/, Nanoseconds /*from*/,
                           Nanoseconds /*to*/) {}
-  // Before the stack's calls are left.
+  // Before the stack's calls are left. With no reason, no flow is missing but a return fit no
+  // frame.
   virtual void on_gap(const Stack& /*stack*/, const Event& /*gap*/) {}
   // The last that is seen of a thread, before its calls are left.
   virtual void on_thread_end(const Stack& /*stack*/) {}

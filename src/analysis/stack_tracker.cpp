@@ -14,8 +14,11 @@ bool is_unnamed(const Function& function) {
 
 bool lands_at(const Site& call, const Site& to) {
   if (call.mapping->module != to.mapping->module) return false;
-  const auto pad = std::optional<Address>();
-  return pad == to.mapping->module_address(to.start);
+  const auto pads = call.mapping->module->landing_pads();
+  const Address from = call.mapping->module_address(call.last);
+  const auto after = std::ranges::upper_bound(pads, from, {}, &image::LandingPad::start);
+  return after != pads.begin() && from < after[-1].end &&
+         after[-1].pad == to.mapping->module_address(to.start);
 }
 
 // Go's scheduler runs on a stack of its own, called from the goroutine that gave way, and ends in
@@ -317,7 +320,8 @@ bool StackTracker::is_below_root(const Site& to) {
     return call.function->name.find("longjmp") != std::string::npos;
   };
   const auto pads = to.mapping->module->landing_pads();
-  return std::ranges::binary_search(pads, to.mapping->module_address(to.start)) ||
+  return std::ranges::count(pads, to.mapping->module_address(to.start), &image::LandingPad::pad) !=
+             0 ||
          std::ranges::any_of(std::span(own.calls).subspan(own.frames[0].call), jumps_long);
 }
 
@@ -395,6 +399,8 @@ bool StackTracker::unwind_to_site(const Site& to, bool by_function) {
 
 void StackTracker::lose_stack(const Site& to) {
   ++losses_;
+  world_.listener.on_gap(stack(), {.time = stack().progress.now});
+  stack().transfer = {};
   stack().clear(&world_.functions.label("[stack lost]"));
   stack().push_root(*to.function, to, false);
 }

@@ -94,6 +94,7 @@ bool has_a_stream_for_each_thread(const Trace& trace) {
 Findings write_calls(const Trace& trace, const Query& query, const CallsOptions& options,
                      Output& out) {
   const bool with_stacks = output::make_call_printer(options, false, false)->needs_stacks();
+  if (options.min_duration != 0) require_times(trace, "--min-duration");
   std::optional<CallListing> listing;
   // A tree reads best thread after thread, but coroutines can move between threads.
   if (options.rows.for_people() && has_a_stream_for_each_thread(trace)) {

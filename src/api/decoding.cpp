@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
+
 namespace hwtrace {
 
 Decoding::Decoding(const Trace& trace, const Query& query, flow::Order order,
@@ -26,6 +28,11 @@ void Decoding::run(std::initializer_list<Turns*> turns, const Job& job, unsigned
 
 bool is_timed(const Trace& trace) {
   return std::ranges::any_of(scene_of(trace).recording().streams, &recording::Stream::timed);
+}
+
+void require_times(const Trace& trace, std::string_view option) {
+  if (!is_timed(trace))
+    fail_usage("{}: the trace has no times; record with --timing coarse", option);
 }
 
 }  // namespace hwtrace

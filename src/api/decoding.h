@@ -32,5 +32,7 @@ class Decoding {
 
 // Whether times mean anything in this trace.
 bool is_timed(const Trace& trace);
+// Throws a UsageError for `option` if they do not.
+void require_times(const Trace& trace, std::string_view option);
 
 }  // namespace hwtrace

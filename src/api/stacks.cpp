@@ -11,7 +11,16 @@ constexpr std::size_t steps_of_all_threads = 3 << 20;
 constexpr std::uint64_t lone_piece_bytes = 2 << 20;
 constexpr std::uint64_t shared_piece_bytes = 128 << 10;
 
-analysis::Births births_of(const flow::Scene& /*scene*/) { return {}; }
+analysis::Births births_of(const flow::Scene& scene) {
+  analysis::Births births;
+  for (const recording::Change& change : scene.recording().changes) {
+    const auto* fork = std::get_if<recording::Fork>(&change.what);
+    if (fork == nullptr || fork->parent_pid == change.task.pid) continue;
+    births[{change.task.machine, change.task.pid}] = {fork->parent_pid, fork->parent_tid,
+                                                      change.time};
+  }
+  return births;
+}
 
 }  // namespace
 
@@ -38,7 +47,8 @@ bool StackPasses::run(analysis::StackListener& listener, const Hooks& hooks) {
       if (is_last && index + 1 == decoding_.plan().size()) tracker.finish();
       if (hooks.after_batch) hooks.after_batch(index, worker, is_last);
     });
-    decoding_.decoder(worker).decode(piece, makers_[worker]);
+    decoding_.decoder(worker).decode(
+        piece, hooks.wrap ? hooks.wrap(makers_[worker], index, worker) : makers_[worker]);
     makers_[worker].finish();
     turns.pass();
     if (hooks.after_piece) hooks.after_piece(index, worker);
@@ -54,6 +64,9 @@ bool StackPasses::run(analysis::StackListener& listener, const Hooks& hooks) {
   return roots_.empty();
 }
 
-void add_timing_notes(const Trace& /*trace*/, Findings& /*findings*/) {}
+void add_timing_notes(const Trace& trace, Findings& findings) {
+  const recording::Note* slowed = scene_of(trace).recording().note(recording::NoteKind::slowed);
+  if (slowed != nullptr && is_timed(trace)) findings.notes.push_back(printable(slowed->text));
+}
 
 }  // namespace hwtrace

@@ -13,6 +13,8 @@ class StackPasses {
   // For a pass that has more to do for each piece.
   struct Hooks {
     Turns* turns = nullptr;
+    // Gives a sink that sees the flow first, and passes it on to `next`.
+    std::function<flow::Sink&(flow::Sink& next, std::size_t piece, unsigned worker)> wrap;
     // After each batch of steps, still in turn. Batches are the same in each pass.
     std::function<void(std::size_t piece, unsigned worker, bool ends_piece)> after_batch;
     // Once the turn has passed on.

@@ -129,22 +129,13 @@ std::unique_ptr<Output> open_destination(const Delivery& delivery, ProgressLine&
   return out;
 }
 
-std::string gap_text(const GapTotal& gap) {
-  const std::string place =
-      gap.address == no_address
-          ? ""
-          : fmt::format(" {} {:x}", gap.count == 1 ? "at" : "from", gap.address);
-  return fmt::format("{} gap{} ({}){}: {}", gap.count, gap.count == 1 ? "" : "s",
-                     name_of(gap.reason), place, gap.advice);
-}
-
 void print_findings(const Findings& findings) {
   constexpr std::size_t most_causes = 10;
   for (const std::string& note : findings.notes) fmt::print(stderr, "hwtrace: {}\n", note);
   std::uint64_t unlisted = 0;
   for (std::size_t i = 0; i < findings.gaps.size(); ++i) {
     if (i < most_causes) {
-      fmt::print(stderr, "hwtrace: {}\n", gap_text(findings.gaps[i]));
+      fmt::print(stderr, "hwtrace: {}\n", findings.gaps[i].text());
     } else {
       unlisted += findings.gaps[i].count;
     }
@@ -184,7 +175,7 @@ int deliver(const Delivery& delivery, const std::vector<std::string>& inputs,
   if (!findings.decoded) {
     const std::string cause = findings.gaps.empty()
                                   ? "the trace, or the part that was selected, is empty"
-                                  : gap_text(findings.gaps.front());
+                                  : findings.gaps.front().text();
     if (!findings.gaps.empty()) findings.gaps.erase(findings.gaps.begin());
     print_findings(findings);
     fail("no instruction could be decoded: {}", cause);

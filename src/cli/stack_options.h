@@ -25,9 +25,10 @@ inline Option min_duration_option(Nanoseconds& duration) {
           [&duration](const std::string& text) { duration = parse_duration(text); }};
 }
 
-inline Option count_option(std::string names, std::string help, unsigned& count) {
+inline Option count_option(std::string names, std::string help, unsigned& count,
+                           unsigned most = 1'000'000) {
   return {std::move(names), "N", fmt::format("{}; default: {}", help, count), Arity::once,
-          [&count](const std::string& text) { count = parse_number(text, 0, 1'000'000); }};
+          [&count, most](const std::string& text) { count = parse_number(text, 0, most); }};
 }
 
 }  // namespace hwtrace::cli

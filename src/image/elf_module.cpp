@@ -48,7 +48,7 @@ void ElfModule::load_symbols(SymbolTable& table) const {
   if (debug_file_->section(".symtab") != nullptr) return;
   for (const UnwindEntry& entry : unwind_entries(*file_)) {
     table.add({entry.start, entry.size, table.keep(fmt::format("sub_{:x}", entry.start)),
-               SymbolKind::unnamed});
+               SymbolKind::unnamed, entry.has_frame});
   }
 }
 
@@ -95,7 +95,17 @@ bool ElfModule::inlines(std::string_view name) const {
   return with_dwarf([&](DebugInfo& dwarf) { return dwarf.inlines(name); });
 }
 
-std::span<const Address> ElfModule::landing_pads() const {
+std::string_view ElfModule::import_name(Address slot) const {
+  std::call_once(imports_read_, [this] {
+    if (file() == nullptr) return;
+    const std::scoped_lock lock(file_->libelf_mutex());
+    imports_ = slot_names(*file_);
+  });
+  const auto found = imports_.find(slot);
+  return found != imports_.end() ? found->second : "";
+}
+
+std::span<const LandingPad> ElfModule::landing_pads() const {
   std::call_once(pads_read_, [this] {
     if (file() != nullptr) landing_pads_ = read_landing_pads(*file_);
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -34,7 +35,8 @@ class ElfModule final : public TableModule, public Code {
   std::vector<LineRow> line_table() const override;
   std::vector<SourceFunction> source_functions() const override;
   bool inlines(std::string_view name) const override;
-  std::span<const Address> landing_pads() const override;
+  std::span<const LandingPad> landing_pads() const override;
+  std::string_view import_name(Address slot) const override;
   Bytes file_code_at(Address address) const override;
   std::optional<std::uint64_t> offset_of(Address address) const override;
   Address address_of(std::uint64_t offset, std::uint64_t size) const override;
@@ -49,10 +51,11 @@ class ElfModule final : public TableModule, public Code {
 
   Locator locator_;
   DebugLocator debug_locator_;
-  mutable std::once_flag located_, debug_located_, pads_read_;
+  mutable std::once_flag located_, debug_located_, pads_read_, imports_read_;
   mutable std::shared_ptr<const ElfFile> file_, debug_file_;
   mutable std::string failure_;
-  mutable std::vector<Address> landing_pads_;
+  mutable std::vector<LandingPad> landing_pads_;
+  mutable std::map<Address, std::string_view> imports_;
   mutable std::unique_ptr<DebugInfo> dwarf_;
 };
 

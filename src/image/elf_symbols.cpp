@@ -2,8 +2,6 @@
 
 #include <gelf.h>
 
-#include <map>
-
 #include "base/bytes.h"
 
 namespace hwtrace::image {
@@ -36,7 +34,35 @@ void for_each_elf_symbol(const ElfFile& file, Visit visit) {
   }
 }
 
-// The function that each slot of the global offset table is bound to.
+// The slot that an x86 stub jumps through, after an optional ENDBR and BND prefix.
+Address x86_stub_slot(const ElfFile& file, Bytes stub, Address address) {
+  std::size_t at = as_text(stub).starts_with("\xf3\x0f\x1e") ? 4 : 0;
+  if (at < stub.size() && stub[at] == 0xf2) ++at;
+  if (at + 6 > stub.size() || stub[at] != 0xff) return no_address;
+  const auto displacement = load<std::int32_t>(&stub[at + 2]);
+  if (stub[at + 1] == 0x25) {
+    return file.machine() == EM_X86_64 ? address + at + 6 + displacement
+                                       : static_cast<std::uint32_t>(displacement);
+  }
+  const Section* table = file.section(".got.plt");
+  if (table == nullptr) table = file.section(".got");
+  return stub[at + 1] == 0xa3 && table != nullptr ? table->address + displacement : no_address;
+}
+
+// The slot that an ADRP and LDR pair reads, after an optional BTI.
+Address a64_stub_slot(Bytes stub, Address address) {
+  const std::size_t at = as_text(stub).starts_with("\x5f\x24\x03\xd5") ? 4 : 0;
+  if (stub.size() < at + 8) return no_address;
+  const auto adrp = load<std::uint32_t>(&stub[at]);
+  const auto ldr = load<std::uint32_t>(&stub[at + 4]);
+  if ((adrp & 0x9f00001f) != 0x90000010 || (ldr & 0xffc003ff) != 0xf9400211) return no_address;
+  const std::uint32_t pages = (adrp >> 5 & 0x7ffff) << 2 | (adrp >> 29 & 3);
+  const std::int64_t distance = std::int64_t{static_cast<std::int32_t>(pages << 11)} * 2;
+  return ((address + at) & ~(page_size - 1)) + distance + (ldr >> 10 & 0xfff) * 8;
+}
+
+}  // namespace
+
 std::map<Address, std::string_view> slot_names(const ElfFile& file) {
   std::map<Address, std::string_view> names;
   std::multimap<Address, Address> slots_by_resolver;
@@ -72,35 +98,6 @@ std::map<Address, std::string_view> slot_names(const ElfFile& file) {
   });
   return names;
 }
-
-// The slot that an x86 stub jumps through, after an optional ENDBR and BND prefix.
-Address x86_stub_slot(const ElfFile& file, Bytes stub, Address address) {
-  std::size_t at = as_text(stub).starts_with("\xf3\x0f\x1e") ? 4 : 0;
-  if (at < stub.size() && stub[at] == 0xf2) ++at;
-  if (at + 6 > stub.size() || stub[at] != 0xff) return no_address;
-  const auto displacement = load<std::int32_t>(&stub[at + 2]);
-  if (stub[at + 1] == 0x25) {
-    return file.machine() == EM_X86_64 ? address + at + 6 + displacement
-                                       : static_cast<std::uint32_t>(displacement);
-  }
-  const Section* table = file.section(".got.plt");
-  if (table == nullptr) table = file.section(".got");
-  return stub[at + 1] == 0xa3 && table != nullptr ? table->address + displacement : no_address;
-}
-
-// The slot that an ADRP and LDR pair reads, after an optional BTI.
-Address a64_stub_slot(Bytes stub, Address address) {
-  const std::size_t at = as_text(stub).starts_with("\x5f\x24\x03\xd5") ? 4 : 0;
-  if (stub.size() < at + 8) return no_address;
-  const auto adrp = load<std::uint32_t>(&stub[at]);
-  const auto ldr = load<std::uint32_t>(&stub[at + 4]);
-  if ((adrp & 0x9f00001f) != 0x90000010 || (ldr & 0xffc003ff) != 0xf9400211) return no_address;
-  const std::uint32_t pages = (adrp >> 5 & 0x7ffff) << 2 | (adrp >> 29 & 3);
-  const std::int64_t distance = std::int64_t{static_cast<std::int32_t>(pages << 11)} * 2;
-  return ((address + at) & ~(page_size - 1)) + distance + (ldr >> 10 & 0xfff) * 8;
-}
-
-}  // namespace
 
 void add_function_symbols(const ElfFile& file, SymbolTable& table) {
   for_each_elf_symbol(file, [&](const GElf_Sym& symbol, std::string_view name) {

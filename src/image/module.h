@@ -21,6 +21,7 @@ struct Symbol {
   std::uint64_t size = 0;
   std::string_view linkage_name;
   SymbolKind kind = SymbolKind::function;
+  bool fragment = false;  // unnamed, and begins with a frame in place, as a cold part does
 };
 
 struct SourceLine {
@@ -28,6 +29,13 @@ struct SourceLine {
   std::uint32_t line = 0;
   std::uint32_t column = 0;
   std::uint32_t discriminator = 0;
+};
+
+// Exceptions from calls between `start` and `end` are caught, or cleaned up after, at `pad`.
+struct LandingPad {
+  Address start = 0;
+  Address end = 0;
+  Address pad = 0;
 };
 
 // The instructions from `start` up to `end` come from one place in the source.
@@ -80,8 +88,10 @@ class Module {
   virtual std::vector<SourceFunction> source_functions() const { return {}; }
   // Whether the compiler inlined a function of this name somewhere. Reads all DWARF.
   virtual bool inlines(std::string_view /*name*/) const { return false; }
-  // Where exceptions are caught or cleaned up after, ascending.
-  virtual std::span<const Address> landing_pads() const { return {}; }
+  // By ascending start.
+  virtual std::span<const LandingPad> landing_pads() const { return {}; }
+  // The function that a slot of the global offset table is bound to; empty if there is none.
+  virtual std::string_view import_name(Address /*slot*/) const { return {}; }
 
   // The file's own bytes from an address to the end of its segment, whether they ran or not.
   virtual Bytes file_code_at(Address /*module_address*/) const { return {}; }

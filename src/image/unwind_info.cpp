@@ -62,12 +62,14 @@ class EncodedReader : public Cursor {
 struct Encodings {
   std::uint8_t address = DW_EH_PE_absptr;
   std::uint8_t exception_table = DW_EH_PE_omit;
+  bool has_augmentation = false;
 };
 
 Encodings encodings_of(const ElfFile& file, const Dwarf_CIE& cie) {
   Encodings encodings;
   EncodedReader in(file, {cie.augmentation_data, cie.augmentation_data_size}, 0);
   for (const char letter : std::string_view(cie.augmentation)) {
+    if (letter == 'z') encodings.has_augmentation = true;
     if (letter == 'R') encodings.address = in.read<std::uint8_t>();
     if (letter == 'L') encodings.exception_table = in.read<std::uint8_t>();
     if (letter == 'P') in.number(in.read<std::uint8_t>());
@@ -75,7 +77,13 @@ Encodings encodings_of(const ElfFile& file, const Dwarf_CIE& cie) {
   return encodings;
 }
 
-void add_landing_pads(const ElfFile& file, const UnwindEntry& entry, std::vector<Address>& pads) {
+bool describes_frame(std::uint8_t instruction) {
+  return instruction == DW_CFA_def_cfa || instruction == DW_CFA_def_cfa_offset ||
+         (instruction & 0xc0) == DW_CFA_offset;
+}
+
+void add_landing_pads(const ElfFile& file, const UnwindEntry& entry,
+                      std::vector<LandingPad>& pads) {
   EncodedReader header(file, file.loaded_at(entry.exception_table), entry.exception_table);
   const auto base_encoding = header.read<std::uint8_t>();
   const Address base = base_encoding == DW_EH_PE_omit ? entry.start : header.pointer(base_encoding);
@@ -83,9 +91,9 @@ void add_landing_pads(const ElfFile& file, const UnwindEntry& entry, std::vector
   const auto encoding = header.read<std::uint8_t>();
   EncodedReader sites(file, header.take(header.leb128()), 0);
   while (!sites.at_end()) {
-    sites.number(encoding);
-    sites.number(encoding);
-    if (const std::uint64_t pad = sites.number(encoding)) pads.push_back(base + pad);
+    const Address start = entry.start + sites.number(encoding);
+    const Address end = start + sites.number(encoding);
+    if (const std::uint64_t pad = sites.number(encoding)) pads.push_back({start, end, base + pad});
     sites.leb128();
   }
 }
@@ -112,9 +120,12 @@ std::vector<UnwindEntry> unwind_entries(const ElfFile& file) {
                        section->address + (entry.fde.start - section->bytes.data()));
       UnwindEntry function{.start = in.pointer(encoding.address),
                            .size = in.number(encoding.address)};
-      if (encoding.exception_table != DW_EH_PE_omit && in.leb128() != 0) {
-        function.exception_table = in.pointer(encoding.exception_table);
+      const std::uint64_t extra = encoding.has_augmentation ? in.leb128() : 0;
+      if (encoding.exception_table != DW_EH_PE_omit && extra != 0) {
+        function.exception_table = EncodedReader(in).pointer(encoding.exception_table);
       }
+      in.skip(extra);
+      function.has_frame = !in.at_end() && describes_frame(in.read<std::uint8_t>());
       if (function.size != 0) entries.push_back(function);
     }
   } catch (const Error&) {
@@ -123,8 +134,8 @@ std::vector<UnwindEntry> unwind_entries(const ElfFile& file) {
   return entries;
 }
 
-std::vector<Address> read_landing_pads(const ElfFile& file) {
-  std::vector<Address> pads;
+std::vector<LandingPad> read_landing_pads(const ElfFile& file) {
+  std::vector<LandingPad> pads;
   for (const UnwindEntry& entry : unwind_entries(file)) {
     try {
       if (entry.exception_table != 0) add_landing_pads(file, entry, pads);
@@ -132,8 +143,7 @@ std::vector<Address> read_landing_pads(const ElfFile& file) {
       continue;  // another language's table, in a format of its own
     }
   }
-  std::ranges::sort(pads);
-  pads.erase(std::unique(pads.begin(), pads.end()), pads.end());
+  std::ranges::sort(pads, {}, &LandingPad::start);
   return pads;
 }
 

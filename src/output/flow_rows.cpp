@@ -6,74 +6,31 @@
 
 #include "analysis/code.h"
 #include "analysis/gaps.h"
+#include "output/code_place.h"
 #include "output/columns.h"
 #include "output/human.h"
 #include "output/source_files.h"
-#include "x86/instruction.h"
 
 namespace hwtrace::output {
 namespace {
 
-// An address in the code, and what is known about it.
-struct CodePlace {
-  Address address = no_address;
-  const image::Mapping* mapping = nullptr;
-
-  const image::Symbol* symbol() const {
-    if (mapping == nullptr) return nullptr;
-    return mapping->module->symbol_at(mapping->module_address(address));
-  }
-
-  std::string_view symbol_name() const {
-    const image::Symbol* found = symbol();
-    return found != nullptr ? mapping->module->name_of(*found) : "[unknown]";
-  }
-
-  std::optional<image::SourceLine> line() const {
-    if (mapping == nullptr) return std::nullopt;
-    return mapping->module->line_at(mapping->module_address(address));
-  }
-
-  // "main+0x1c", else "libc.so.6+0x271ca".
-  std::string label() const {
-    if (mapping == nullptr) return "[unknown]";
-    const image::Symbol* found = symbol();
-    const Address offset = mapping->module_address(address) - (found != nullptr ? found->start : 0);
-    const std::string name = printable(
-        found != nullptr ? symbol_name() : analysis::file_name_of(mapping->module->path()));
-    return offset == 0 ? name : fmt::format("{}+{:#x}", name, offset);
-  }
-};
-
 struct ExecutedInstruction {
   CodePlace place;
-  std::uint8_t size = 0;
   Isa isa = Isa::x86_64;
   BranchKind kind = BranchKind::none;
   Address target = no_address;
   bool taken = false;
 
-  // There is no disassembler for Arm here, so its instructions show as their encoding.
-  std::string text() const {
-    const auto code = analysis::read_code(*place.mapping, place.address, size);
-    if (analysis::is_x86(isa)) return x86::disassemble(code, place.address, isa);
-    const std::size_t unit = isa == Isa::t32 ? 2 : 4;
-    std::string encoding = ".inst 0x";
-    for (std::size_t i = 0; code.size() % unit == 0 && i < code.size(); ++i) {
-      encoding += fmt::format("{:02x}", code[i ^ (unit - 1)]);
-    }
-    return encoding;
-  }
+  std::string text() const { return place.instruction_text(isa); }
 };
 
 std::vector<ExecutedInstruction> instructions_of(const flow::Hop& hop, bool branches) {
   const flow::Block& block = *hop.block;
   std::vector<ExecutedInstruction> all;
-  analysis::for_each_instruction(block.start, analysis::sizes_of(block),
-                                 [&](Address at, auto size) {
-                                   if (!branches || (at == block.last && hop.taken))
-                                     all.push_back({{at, block.mapping}, size, block.isa});
-                                 });
+  analysis::for_each_instruction(block.start, analysis::sizes_of(block), [&](Address at, auto) {
+    if (!branches || (at == block.last && hop.taken))
+      all.push_back({{at, block.mapping}, block.isa});
+  });
   if (!all.empty() && block.kind != BranchKind::none) {
     all.back().kind = block.kind;
     all.back().target = hop.target;

@@ -9,8 +9,9 @@
 // Printable names of threads, functions and calls.
 namespace hwtrace::output {
 
-// "ls (pid 12)", "worker (pid 12, tid 14)", "vm 900: sh (pid 1)", "cpu 2".
-std::string thread_title(const flow::Context& context);
+inline std::string thread_title(const flow::Context& context) {
+  return printable(analysis::thread_name(context));
+}
 
 // With ';' escaped, for stacks that are joined by it.
 std::string frame_name(std::string_view name);

@@ -29,6 +29,18 @@ std::string line_text(const image::SourceLine& line, bool whole_path) {
                      line.line);
 }
 
+std::string printable_source(std::string_view line) {
+  constexpr std::size_t tab_width = 8;
+  std::string text;
+  for (;;) {
+    const std::size_t stop = line.find_first_of("\t\\");
+    text += printable(line.substr(0, stop));
+    if (stop == std::string_view::npos) return text;
+    text.append(line[stop] == '\t' ? std::string(tab_width - text.size() % tab_width, ' ') : "\\");
+    line.remove_prefix(stop + 1);
+  }
+}
+
 SourceFiles::File SourceFiles::read(const std::string& path) const {
   const auto local = resolve_under(root_.empty() ? "/" : root_, path);
   if (!local || !is_source_name(*local)) return {};
@@ -56,13 +68,8 @@ std::span<const std::string_view> SourceFiles::lines_of(std::string_view path) {
 std::string SourceFiles::text_at(const image::SourceLine& line) {
   const auto lines = lines_of(line.file);
   if (line.line == 0 || line.line > lines.size()) return {};
-  std::string text(lines[line.line - 1]);
-  std::ranges::replace(text, '\t', ' ');
-  text.erase(0, text.find_first_not_of(' '));
-  // Source is read, not parsed, so its backslashes stay single.
-  text = printable(text);
-  for (std::size_t at = 0; (at = text.find("\\\\", at)) != std::string::npos;) text.erase(at++, 1);
-  return text;
+  std::string text = printable_source(lines[line.line - 1]);
+  return text.erase(0, text.find_first_not_of(' '));
 }
 
 }  // namespace hwtrace::output

@@ -13,6 +13,9 @@ namespace hwtrace::output {
 // "file:number", with the file's whole path or only its name. Not escaped.
 std::string line_text(const image::SourceLine& line, bool whole_path);
 
+// As printable(), but tabs become spaces and backslashes stay single.
+std::string printable_source(std::string_view line);
+
 // The text of source files. Debug information can name any path, and what is read here ends up in
 // pages that people share, so only files with the ending of a programming language are read.
 class SourceFiles {

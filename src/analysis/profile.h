@@ -1,0 +1,120 @@
+#pragma once
+
+#include <tsl/robin_map.h>
+
+#include <array>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "hwtrace/types.h"
+
+namespace hwtrace::analysis {
+
+struct Cost {
+  Nanoseconds time = 0;
+  std::uint64_t instructions = 0;
+
+  // They wrap, so a cost may be negative on its way.
+  Cost& operator+=(const Cost& more) {
+    return *this = {time + more.time, instructions + more.instructions};
+  }
+  Cost& operator-=(const Cost& less) {
+    return *this = {time - less.time, instructions - less.instructions};
+  }
+};
+
+// Each distinct stack once. Node 0 is the root, and a parent comes before its children.
+class CallTree {
+ public:
+  struct Node {
+    std::uint32_t parent = 0;
+    std::uint32_t function = 0;
+    std::uint64_t calls = 0;
+    Cost self;
+  };
+
+  // Made if it is new.
+  std::uint32_t child(std::uint32_t parent, std::uint32_t function) {
+    const std::uint32_t known = find(parent, function);
+    return known != 0 ? known : add(parent, function);
+  }
+  // 0 if there is none.
+  std::uint32_t find(std::uint32_t parent, std::uint32_t function) const {
+    const auto found = index_.find(key_of(parent, function));
+    return found == index_.end() ? 0 : found->second;
+  }
+
+  // With the costs of all that lies below each node.
+  std::vector<Cost> totals() const;
+
+  // Depth first, below the root, siblings by ascending `ranks[function]`. Below a node for which
+  // `enter` returns false nothing is visited, and `leave` is not called for it.
+  void walk(std::span<const std::uint32_t> ranks, const std::function<bool(std::uint32_t)>& enter,
+            const std::function<void(std::uint32_t)>& leave) const;
+
+  std::vector<Node> nodes = {Node()};
+
+ private:
+  using Key = std::array<std::uint32_t, 2>;
+  struct KeyHash {
+    std::size_t operator()(const Key& key) const {
+      return (std::uint64_t{key[0]} << 32 | key[1]) * 0x9e37'79b9'7f4a'7c15 >> 32;
+    }
+  };
+
+  static Key key_of(std::uint32_t parent, std::uint32_t function) { return {parent, function}; }
+  std::uint32_t add(std::uint32_t parent, std::uint32_t function);
+
+  tsl::robin_map<Key, std::uint32_t, KeyHash> index_;
+};
+
+// What stacks cost. It holds only names and numbers, so that runs add up.
+struct Profile {
+  struct Function {
+    std::string name;
+    std::string module;
+    Address start = no_address;
+
+    auto operator<=>(const Function&) const = default;
+  };
+  struct Totals {
+    std::uint64_t calls = 0;
+    Cost self;
+    Cost total;  // a recursive call counts once
+  };
+  // Of one virtual CPU.
+  struct GuestRuns {
+    std::uint64_t exits = 0;
+    Nanoseconds in_guest = 0;
+    Nanoseconds in_host = 0;  // between an exit and the next entry
+
+    GuestRuns& operator+=(const GuestRuns& more) {
+      return *this = {exits + more.exits, in_guest + more.in_guest, in_host + more.in_host};
+    }
+  };
+
+  std::uint32_t number_of(const Function& function);
+  void add(const Profile& more);
+
+  // Each function's place in the order by name.
+  std::vector<std::uint32_t> ranks() const;
+  std::vector<Totals> function_totals() const;
+  std::vector<std::pair<std::string, Cost>> busiest_threads(std::size_t most) const;
+  // With functions of the same name made one.
+  Profile by_name() const;
+
+  std::vector<Function> functions;
+  CallTree tree;
+  std::map<std::string, Cost> threads;      // by printable title
+  std::map<std::string, GuestRuns> guests;  // the same
+  bool timed = false;
+
+ private:
+  void add_tree(const CallTree& more, std::span<const std::uint32_t> numbers);
+
+  std::map<Function, std::uint32_t> numbers_;
+};
+
+}  // namespace hwtrace::analysis

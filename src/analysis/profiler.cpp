@@ -1,0 +1,104 @@
+#include "analysis/profiler.h"
+
+#include <fmt/core.h>
+
+#include <bit>
+
+#include "analysis/code.h"
+#include "hwtrace/output.h"
+
+namespace hwtrace::analysis {
+
+Profiler::Profiler(const Options& options) : options_(options) { profile_.timed = options.timed; }
+
+inline std::uint32_t Profiler::number_of(const Function& function) {
+  std::uint32_t& number = entry_for(numbers_, function.id);
+  if (number == 0) [[unlikely]] {
+    number = 1 + profile_.number_of(
+                     {function.name, std::string(function.module_path()), function.start});
+  }
+  return number - 1;
+}
+
+std::uint32_t Profiler::new_node(std::uint32_t parent, std::uint32_t function) {
+  CallTree& tree = profile_.tree;
+  if (tree.nodes.size() < most_stacks) return tree.child(parent, function);
+  if (more_ == 0) more_ = tree.child(0, profile_.number_of({"[more]"}));
+  return tree.child(more_, function);
+}
+
+Profiler::ThreadTally& Profiler::tally_of(const Thread& thread) {
+  ThreadTally& tally = entry_for(threads_, thread.id);
+  tally.context = thread.context;
+  tally.guest = thread.guest;
+  return tally;
+}
+
+void Profiler::on_enter(const Stack& stack, Call& call) {
+  CallTree& tree = profile_.tree;
+  std::uint32_t parent = stack.calls.size() > 1 ? stack.calls.end()[-2].mark : 0;
+  if (parent == 0 && options_.per_thread)
+    parent = tree.child(0, profile_.number_of({thread_name(*stack.thread->context)}));
+  const std::uint32_t function = number_of(*call.function);
+  call.mark = tree.find(parent, function);
+  if (call.mark == 0) call.mark = new_node(parent, function);
+  tree.nodes[call.mark].calls += (call.flags & entry_unseen) == 0 ? 1 : 0;
+}
+
+void Profiler::add_length(const Stack& stack, const Call& call) {
+  const std::uint64_t length = options_.timed ? stack.progress.elapsed - call.start.elapsed
+                                              : active_cost(stack, call).instructions;
+  CallLengths& lengths = entry_for(lengths_, profile_.tree.nodes[call.mark].function);
+  const std::size_t bits = std::bit_width(length);
+  if (bits >= lengths.by_bits.size()) lengths.by_bits.resize(bits + 1);
+  ++lengths.by_bits[bits];
+  lengths.longest = std::max(lengths.longest, length);
+}
+
+std::vector<CallLengths> Profiler::take_lengths() {
+  lengths_.resize(numbers_.size() + 1);
+  return std::move(lengths_);
+}
+
+void Profiler::on_leave(const Stack& stack, const Call& call, Ending ending) {
+  if (options_.with_lengths && ending != Ending::unseen && (call.flags & entry_unseen) == 0)
+    add_length(stack, call);
+  const Cost cost = active_cost(stack, call);
+  profile_.tree.nodes[call.mark].self += cost;
+  if (stack.calls.size() > 1) {
+    profile_.tree.nodes[stack.calls.end()[-2].mark].self -= cost;
+  } else {
+    tally_of(*stack.thread).cost += cost;
+  }
+}
+
+void Profiler::on_absence(const Stack& stack, Absence kind, Nanoseconds from, Nanoseconds to) {
+  if (kind != Absence::guest) return;
+  ThreadTally& tally = tally_of(*stack.thread);
+  if (tally.runs.exits++ != 0) tally.runs.in_host += from - tally.last_exit;
+  tally.runs.in_guest += to - from;
+  tally.last_exit = to;
+}
+
+Profile Profiler::take_profile(std::vector<std::string>& notes) {
+  for (const ThreadTally& tally : threads_) {
+    if (tally.context == nullptr) continue;
+    const std::string title = printable(thread_name(*tally.context));
+    profile_.threads[title] += tally.cost;
+    if (tally.runs.exits == 0) continue;
+    const std::string guest =
+        tally.guest == nullptr
+            ? ""
+            : fmt::format("vm {} vcpu {}, run by ", tally.guest->machine, tally.guest->vcpu);
+    profile_.guests[guest + title] += tally.runs;
+  }
+  if (more_ != 0) {
+    notes.push_back(fmt::format(
+        "the trace has over {} distinct stacks; later ones are cut to [more];FUNCTION, so totals "
+        "are too low, while self costs stay exact; --time or --tid selects less",
+        most_stacks));
+  }
+  return std::move(profile_);
+}
+
+}  // namespace hwtrace::analysis

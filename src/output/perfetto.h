@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "analysis/timeline.h"
+
+namespace hwtrace::output {
+
+// A slice takes about this much or more.
+inline constexpr std::size_t perfetto_bytes_per_slice = 56;
+
+// A whole Perfetto trace.
+std::string perfetto_trace(const analysis::Timeline& timeline);
+
+}  // namespace hwtrace::output
