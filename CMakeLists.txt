@@ -24,6 +24,7 @@ foreach(companion IN ITEMS hwtrace-agent hwtrace-qemu)
     add_dependencies(hwtrace ${companion})
   endif()
 endforeach()
+include(cmake/Package.cmake)
 
 if(HWTRACE_TESTS)
   enable_testing()

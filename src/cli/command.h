@@ -21,6 +21,8 @@ struct Option {
   std::string help;
   Arity arity = Arity::once;
   std::function<void(const std::string&)> apply;
+
+  bool is_positional() const { return !names.starts_with('-'); }
 };
 
 // A subcommand as data, from which the parser, help, man pages and completion are made.

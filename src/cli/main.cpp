@@ -1,7 +1,10 @@
 #include <CLI/CLI.hpp>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
 
 #include "cli/command.h"
+#include "cli/descriptions.h"
 #include "hwtrace/error.h"
 
 namespace hwtrace::cli {
@@ -60,12 +63,27 @@ int run_command(const Command& command, int argc, char** argv) {
 }
 
 void print_overview(std::ostream& out, const std::vector<Command>& commands) {
-  out << "Record every branch; get call traces, timelines, profiles and coverage.\n"
-         "Usage: hwtrace COMMAND [OPTIONS]\n\nCommands:\n";
+  out << product_summary << ".\nUsage: hwtrace COMMAND [OPTIONS]\n\nCommands:\n";
   for (const Command& command : commands) {
     out << "  " << std::left << std::setw(10) << command.name << command.summary << '\n';
   }
-  out << "\nExamples:\n  hwtrace record -- ls /\n  hwtrace calls\n  hwtrace calls --help\n";
+  out << "\nExamples:\n" << product_examples;
+}
+
+// The build calls this for the files that it installs.
+void describe_into(const std::filesystem::path& folder, const std::vector<Command>& commands) {
+  std::filesystem::create_directories(folder / "man1");
+  const auto write = [&](const std::string& name, const std::string& text) {
+    if (!(std::ofstream(folder / name) << text << std::flush)) {
+      throw Error("cannot write " + (folder / name).string());
+    }
+  };
+  write("hwtrace.bash", bash_completion(commands));
+  write("_hwtrace", zsh_completion(commands));
+  for (const Command& command : commands) {
+    write("man1/hwtrace-" + command.name + ".1", manual_page(command));
+  }
+  write("man1/hwtrace.1", overview_page(commands));
 }
 
 int run(int argc, char** argv) {
@@ -81,6 +99,10 @@ int run(int argc, char** argv) {
   }
   if (name == "--version") {
     std::cout << "hwtrace " HWTRACE_VERSION "\n";
+    return 0;
+  }
+  if (name == "--describe-into" && argc == 3) {
+    describe_into(argv[2], commands);
     return 0;
   }
   const auto command = std::ranges::find(commands, name, &Command::name);

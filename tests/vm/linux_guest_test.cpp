@@ -1,0 +1,127 @@
+// Debian's kernel under the qemu source. Each test is one boot.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "pt/encoder.h"
+#include "support/guest.h"
+
+namespace hwtrace::test {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::Not;
+
+// QEMU's default CPU is an AMD one, which can run KVM.
+constexpr const char* nested_cpu = "-cpu qemu64,+svm,+npt";
+
+class FullLinuxGuest : public testing::Test {
+ protected:
+  void record(std::string_view options, std::string_view script, std::string_view qemu_options,
+              std::string_view kernel_arguments = "") {
+    const std::string boot = guest_command(
+        workspace, fmt::format("PATH=$PATH:{}\n{}", programs, script), kernel_arguments);
+    workspace.output_of(fmt::format("hwtrace record --source qemu {} -- timeout 600 {} {}", options,
+                                    boot, qemu_options));
+  }
+
+  // The number after `label` in what the guest printed.
+  std::string printed(const std::string& label) {
+    return lines_of(workspace.output_of(fmt::format("sed -n 's/^{} //p' .guest/out", label))).at(0);
+  }
+
+  std::size_t count_ending_in(const std::vector<std::string>& stacks, const std::string& pattern) {
+    return std::ranges::count_if(stacks, [&](const std::string& stack) {
+      return testing::Value(stack, ContainsRegex(pattern + "$"));
+    });
+  }
+
+  std::vector<std::string> stacks_of(const std::string& pid) {
+    return lines_of(workspace.output_of(fmt::format(
+        "hwtrace calls --strict --pid {} --fields stack | grep -E 'alpha|beta|lost'", pid)));
+  }
+
+  void expect_perf_to_agree(const std::string& name) {
+    const std::string pid = printed(name);
+    EXPECT_THAT(workspace.output_of("perf script -i hwtrace.data --no-itrace --show-task-events"),
+                HasSubstr(fmt::format("COMM exec: {0}:{1}/{1}", name, pid)));
+    // Each time that it comes onto a vCPU.
+    const std::string by_perf = workspace.output_of(fmt::format(
+        "perf script -i hwtrace.data --no-itrace --show-switch-events --ns -F tid,cpu,time | "
+        R"(awk '$1 == {} && $5 == "IN" {{ gsub(/[].:[]/, ""); printf "%d\t%s\n", $2, $3 }}' | )"
+        R"(sed 's/\t0*/\t/')",
+        pid));
+    ASSERT_GE(lines_of(by_perf).size(), 5U);
+    workspace.write("by-perf", by_perf);
+    EXPECT_EQ(workspace.output_of(fmt::format(
+                  "hwtrace flow --tid {} --fields vcpu,time | uniq | grep -Fxf by-perf", pid)),
+              by_perf);
+  }
+
+  Workspace workspace;
+  const std::string programs = build_dir() / "tests/vm";
+};
+
+TEST_F(FullLinuxGuest, TwoProgramsAtOneAddressRunUnderTheirOwnPids) {
+  record("--agent virtio", "modprobe virtio_console; hwtrace-agent; alpha & beta; wait",
+         fmt::format("-smp 2 {}", nested_cpu), "tsc=unstable");
+  EXPECT_EQ(workspace.output_of(
+                "hwtrace coverage --strict >/dev/null && hwtrace info | grep -c ' alpha$'"),
+            "1\n");
+
+  const auto alpha = stacks_of(printed("alpha"));
+  EXPECT_EQ(count_ending_in(alpha, ";main;alpha_opens"), 5U);
+  EXPECT_EQ(count_ending_in(alpha, ";main;alpha_opens;.*;do_syscall_64;.*do_sys_openat2"), 5U);
+  EXPECT_EQ(count_ending_in(alpha, ";main;alpha_sleeps;.*;hrtimer_nanosleep;do_nanosleep"), 5U);
+  EXPECT_EQ(count_ending_in(alpha, "(beta|stack lost).*"), 0U);
+  const auto beta = stacks_of(printed("beta"));
+  EXPECT_EQ(count_ending_in(beta, ";main;beta_asks;.*;do_syscall_64;__[a-z0-9]*_sys_newuname"), 7U);
+  EXPECT_EQ(count_ending_in(beta, ";main;beta_sleeps"), 7U);
+  EXPECT_EQ(count_ending_in(beta, "(alpha|stack lost).*"), 0U);
+
+  expect_perf_to_agree("alpha");
+  expect_perf_to_agree("beta");
+}
+
+// An Intel CPU turns page-table isolation on, and the compressed kernel KASLR.
+TEST_F(FullLinuxGuest, WithoutTheAgentVmlinuxNamesTheKernelAndProcessesStayApart) {
+  record("",
+         "alpha; beta; awk '$3 ~ /^(_stext|hrtimer_nanosleep)$/ { print $3, $1 }' /proc/kallsyms",
+         "-kernel " + shell_quoted((rig_dir() / "vmlinuz").string()), "pti=on");
+  const Address text = std::stoull(printed("_stext"), nullptr, 16);
+  const Address function = std::stoull(printed("hrtimer_nanosleep"), nullptr, 16);
+  workspace.output_of(fmt::format(
+      "objcopy --add-symbol hrtimer_nanosleep=.text:{:#x},global,function "
+      "--add-symbol end=.text:{:#x},global,function {} vmlinux",
+      function - text, function - text + 64, shell_quoted((rig_dir() / "vmlinux").string())));
+  // The programs sleep 5 and 7 times.
+  const std::string sleeps = workspace.output_of(
+      "hwtrace calls --strict --elf vmlinux --function hrtimer_nanosleep --depth 0 --fields pid | "
+      "uniq -c | awk '{ print $1 }' | xargs");
+  EXPECT_EQ(sleeps, "5 7\n");
+}
+
+TEST_F(FullLinuxGuest, TheRingHoldsThePathToAPanic) {
+  record("--ring 1M --agent agent.stream",
+         "hwtrace-agent agent.stream; echo shell $$; echo c >/proc/sysrq-trigger", "");
+  EXPECT_THAT(read_file(workspace.path(".guest/console")), HasSubstr("sysrq triggered crash"));
+  std::string history = workspace.output_of("hwtrace history --tid " + printed("shell"));
+  for (const char* function : {"panic", "sysrq_handle_crash", "__handle_sysrq",
+                               "write_sysrq_trigger", "ksys_write", "do_syscall_64"}) {
+    EXPECT_THAT(history, HasSubstr(function));
+  }
+}
+
+TEST_F(FullLinuxGuest, EachExitOfANestedGuestShows) {
+  record("--agent virtio",
+         "modprobe -a virtio_console kvm-amd; hwtrace-agent; exit_loop; "
+         "echo exits $(cat /sys/kernel/debug/kvm/exits)",
+         nested_cpu);
+}
+
+}  // namespace
+}  // namespace hwtrace::test
