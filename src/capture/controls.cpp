@@ -5,7 +5,7 @@
 
 #include "base/fail.h"
 #include "capture/places.h"
-#include "image/symbol_table.h"
+#include "image/symbol_lists.h"
 
 namespace hwtrace::capture {
 namespace {
@@ -38,22 +38,6 @@ bool touches(const pt::Gate& gate, const AddressRange& window) {
   const Address before = window.first - (window.first != 0);
   return gate.next_boundary(before) <= window.last || gate.in_stop_range(window.first) ||
          (gate.filtered && gate.in_filter(window.first));
-}
-
-// The symbols of the kernel's code, from lines of "address type name [module]".
-void read_kernel_symbols(std::string_view text, image::SymbolTable& table) {
-  while (!text.empty()) {
-    const std::string line(text.substr(0, text.find('\n')));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
-    char* rest = nullptr;
-    const Address address = std::strtoull(line.c_str(), &rest, 16);
-    const std::string_view fields = rest;
-    if (address == 0 || fields.size() < 4 ||
-        std::string_view("tTwW").find(fields[1]) == fields.npos)
-      continue;
-    const std::string_view name = fields.substr(3, fields.find_first_of(" \t\r", 3) - 3);
-    table.add({address, 0, table.keep(std::string(name))});
-  }
 }
 
 }  // namespace
@@ -210,7 +194,7 @@ bool Controls::map(pt::Gate& gate, const sideband::Mapping& mapping, const std::
 
 bool Controls::map_kernel(pt::Gate& gate, std::string_view kallsyms) {
   const image::TableModule kernel(
-      "[kernel]", [kallsyms](image::SymbolTable& table) { read_kernel_symbols(kallsyms, table); });
+      "[kernel]", [kallsyms](image::SymbolTable& table) { image::Kallsyms(kallsyms).fill(table); });
   const std::lock_guard lock(state_->mutex);
   bool changed = false;
   for (State::Wanted& name : state_->wanted) {

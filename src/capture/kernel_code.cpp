@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace hwtrace::capture {
 namespace {
 
@@ -66,16 +68,13 @@ void KernelCode::record_range(Recorder& recorder, Nanoseconds time, Address star
 
 void KernelCode::read_symbols(std::string_view kallsyms) {
   while (!kallsyms.empty()) {
-    const std::string line(kallsyms.substr(0, kallsyms.find('\n')));
-    kallsyms.remove_prefix(std::min(kallsyms.size(), line.size() + 1));
-    char* after = nullptr;
-    const Address address = std::strtoull(line.c_str(), &after, 16);
-    const std::string_view rest = after;
-    if (address >> 63 == 0 || rest.size() < 4 ||
-        std::string_view("tTwW").find(rest[1]) == rest.npos)
-      continue;
-    if (rest.substr(3) == "_stext") text_start_ = address;
-    if (rest.substr(3) == "_etext") text_end_ = address;
+    const std::string_view line = take_line(kallsyms);
+    std::string_view rest = line;
+    const Address address = number_from(take_word(rest), 16).value_or(0);
+    if (address >> 63 == 0 || take_word(rest).find_first_of("tTwW") != 0) continue;
+    const std::string_view name = take_word(rest);
+    if (name == "_stext") text_start_ = address;
+    if (name == "_etext") text_end_ = address;
     starts_.push_back(address);
     symbols_.append(line).push_back('\n');
   }

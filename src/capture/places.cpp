@@ -1,23 +1,15 @@
 #include "capture/places.h"
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 
 #include "base/fail.h"
+#include "base/text.h"
 
 namespace hwtrace::capture {
 namespace {
 
 constexpr auto nowhere = std::string_view::npos;
-
-std::optional<std::uint64_t> whole_number(std::string_view text, int base) {
-  if (text.starts_with("0x") || text.starts_with("0X")) return whole_number(text.substr(2), 16);
-  std::uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
 
 // Takes "@file" off the end of `text` into the selector.
 Place parse_place(std::string_view text, Selector& selector) {
@@ -33,12 +25,12 @@ Place parse_place(std::string_view text, Selector& selector) {
   if (text.empty())
     fail_usage("{}: a PLACE is symbol[+offset][@file] or a hex address", selector.option);
   const bool begins_with_digit = text[0] >= '0' && text[0] <= '9';
-  const auto address = whole_number(text, 16);
+  const auto address = number_from(text, 16);
   // Short words such as "add" or "feed" are names.
   if (address && (begins_with_digit || text.size() >= 8)) return {"", *address};
   if (begins_with_digit) fail_usage("{}: '{}' is not a hex address", selector.option, text);
   const auto plus = text.rfind('+');
-  const auto offset = plus == nowhere ? std::nullopt : whole_number(text.substr(plus + 1), 10);
+  const auto offset = plus == nowhere ? std::nullopt : number_from(text.substr(plus + 1), 10);
   if (!offset || plus == 0) return {std::string(text)};
   return {std::string(text.substr(0, plus)), *offset};
 }

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <cinttypes>
 #include <csignal>
-#include <filesystem>
 #include <fstream>
 
 #include "base/fail.h"
 #include "base/unique_fd.h"
+#include "capture/system.h"
 #include "image/elf_file.h"
 
 namespace hwtrace::capture {
@@ -65,16 +65,6 @@ std::vector<MemoryRegion> memory_regions(std::int32_t pid) {
     if (auto region = parse_region(line)) regions.push_back(std::move(*region));
   }
   return regions;
-}
-
-std::vector<std::int32_t> numbered_entries(const std::string& folder) {
-  std::vector<std::int32_t> numbers;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (const int number = std::atoi(entry->path().filename().c_str())) numbers.push_back(number);
-  }
-  return numbers;
 }
 
 std::vector<std::int32_t> threads_of(std::int32_t pid) {
@@ -141,7 +131,8 @@ void record_process(Recorder& recorder, Nanoseconds time, std::int32_t pid) {
     recorder.add({time, {pid, tid}, sideband::Name{thread_name(pid, tid)}});
   }
   for (const MemoryRegion& region : memory_regions(pid)) {
-    if (region.executable) record_region(recorder, time, {pid, pid}, region);
+    if (region.executable && (region.has_file() || !region.writable))
+      record_region(recorder, time, {pid, pid}, region);
   }
 }
 

@@ -25,9 +25,6 @@ struct MemoryRegion {
   bool has_file() const;
 };
 
-// The names in a folder that are numbers above 0.
-std::vector<std::int32_t> numbered_entries(const std::string& folder);
-
 // All are empty if the process is gone.
 std::vector<MemoryRegion> memory_regions(std::int32_t pid);
 std::vector<std::int32_t> threads_of(std::int32_t pid);
@@ -45,6 +42,7 @@ sideband::Mapping mapping_of(std::int32_t pid, const MemoryRegion& region);
 void record_region(Recorder& recorder, Nanoseconds time, const sideband::Task& task,
                    const MemoryRegion& region);
 // Adds the threads, their names and the executable regions of a process that is already running.
+// Writable code that has no file is left out, since it will not stay as it is.
 void record_process(Recorder& recorder, Nanoseconds time, std::int32_t pid);
 
 // Throws, with the cause, unless this process's credentials let it trace `pid`.

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 
 #include "base/helper_process.h"
 
@@ -63,6 +64,8 @@ bool System::write_text(const std::string& path, const std::string& text) {
   return file && write(file.get(), line.data(), line.size()) == std::ssize(line);
 }
 
+std::vector<std::int32_t> System::processes() { return numbered_entries("/proc"); }
+
 bool System::make_folder(const std::string& path) { return mkdir(path.c_str(), 0700) == 0; }
 
 bool System::remove(const std::string& path) { return std::remove(path.c_str()) == 0; }
@@ -94,6 +97,16 @@ std::optional<std::uint64_t> System::read_number(const std::string& path, int ba
 System& host_system() {
   static System stateless;
   return stateless;
+}
+
+std::vector<std::int32_t> numbered_entries(const std::string& folder) {
+  std::vector<std::int32_t> numbers;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (const int number = std::atoi(entry->path().filename().c_str())) numbers.push_back(number);
+  }
+  return numbers;
 }
 
 DeviceMemory::DeviceMemory(System& system, int descriptor, std::size_t size, int protection,

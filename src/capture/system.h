@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/unique_fd.h"
 #include "hwtrace/types.h"
@@ -23,6 +24,7 @@ class System {
   // For sysfs and the like; without the last newline.
   virtual std::optional<std::string> read_text(const std::string& path);
   virtual bool write_text(const std::string& path, const std::string& text);
+  virtual std::vector<std::int32_t> processes();
   virtual bool make_folder(const std::string& path);
   virtual bool remove(const std::string& path);
   virtual std::optional<std::uint32_t> sysctl(const std::string& name);
@@ -33,6 +35,9 @@ class System {
 };
 
 System& host_system();
+
+// The names in a folder that are numbers above 0.
+std::vector<std::int32_t> numbered_entries(const std::string& folder);
 
 // A device's memory, shared. Empty, with errno set, if it could not be mapped.
 class DeviceMemory {

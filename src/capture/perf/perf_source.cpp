@@ -95,7 +95,7 @@ class PerfSource final : public Source {
   std::vector<std::int32_t> choose_threads(bool past_exec) {
     // With --vm, a command only sets how long to record.
     const std::optional<std::int32_t> pid = options_.vm ? options_.vm : target_.pid();
-    if (!options_.cpus.empty() || !pid) return numbered_entries("/proc");
+    if (!options_.cpus.empty() || !pid) return system_.processes();
     scope_.from_exec = target_.is_launched() && !past_exec && !options_.vm;
     scope_.threads = threads_of(*pid);
     if (scope_.threads.empty()) fail("process {} has ended", *pid);

@@ -65,7 +65,7 @@ class SimplePtSource final : public Source {
     format.rate = sideband_->rate();
     if (!format.rate) fail_without_clock();
     begin(format);
-    sideband_->record_present(numbered_entries("/proc"));
+    sideband_->record_present(system_.processes());
     resume();
     target_.release();
   }

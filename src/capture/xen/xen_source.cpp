@@ -175,20 +175,25 @@ Availability probe_xen(const std::string& folder) {
 }  // namespace
 
 SourceType xen_source(const std::string& library_folder) {
-  return {.name = "xen",
-          .summary = "Intel PT for the vCPUs of a Xen guest",
-          .preference = 3,
-          .capabilities = {.command = true,
-                           .domain = true,
-                           .kernel = true,
-                           .no_return_compression = true,
-                           .no_branches = true,
-                           .agent = true},
-          .probe = [library_folder] { return probe_xen(library_folder); },
-          .create =
-              [library_folder](Recorder& recorder) {
-                return std::make_unique<XenSource>(recorder, library_folder);
-              }};
+  return {
+      .name = "xen",
+      .summary = "Intel PT for the vCPUs of a Xen guest",
+      .preference = 3,
+      .capabilities = {.command = true,
+                       .domain = true,
+                       .kernel = true,
+                       .no_return_compression = true,
+                       .no_branches = true,
+                       .agent = true},
+      .probe = [library_folder] { return probe_xen(library_folder); },
+      .create =
+          [library_folder](Recorder& recorder) {
+            return std::make_unique<XenSource>(recorder, library_folder);
+          },
+      .selftest =
+          [] {
+            return "none, since it takes a guest; try 'hwtrace record --domain ID --duration 1s'";
+          }};
 }
 
 }  // namespace hwtrace::capture
