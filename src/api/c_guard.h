@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <memory>
 #include <string_view>
 
 #include "hwtrace/error.h"
@@ -56,7 +57,7 @@ hwtrace_status guarded(hwtrace_error* error, Job job) noexcept {
 template <typename Make>
 auto guarded_new(hwtrace_error* error, Make make) noexcept {
   decltype(make())* made = nullptr;
-  guarded(error, [&] { made = new decltype(make())(make()); });
+  guarded(error, [&] { made = std::make_unique<decltype(make())>(make()).release(); });
   return made;
 }
 

@@ -6,8 +6,8 @@ namespace hwtrace::flow {
 namespace {
 
 constexpr std::size_t max_block_instructions = 256;
-constexpr Address code_page_size = 4096;
-static_assert(max_block_instructions * x86::max_instruction_size <= code_page_size);
+constexpr Address block_index_page = 4096;
+static_assert(max_block_instructions * x86::max_instruction_size <= block_index_page);
 
 bool is_same_place(const image::Mapping* a, const image::Mapping* b) {
   return a == b || (a != nullptr && b != nullptr && a->module == b->module && a->bias == b->bias);
@@ -61,8 +61,9 @@ bool CodeCache::is_unchanged(const PtBlock& block) const {
 
 // A JIT's new version of a page mostly repeats the old one, so only real changes count.
 void CodeCache::drop_changed_blocks(const image::CodeChange& change) {
-  auto page = blocks_by_page_.lower_bound(std::max<Address>(change.start / code_page_size, 1) - 1);
-  for (; page != blocks_by_page_.end() && page->first <= (change.end - 1) / code_page_size;
+  auto page =
+      blocks_by_page_.lower_bound(std::max<Address>(change.start / block_index_page, 1) - 1);
+  for (; page != blocks_by_page_.end() && page->first <= (change.end - 1) / block_index_page;
        ++page) {
     const std::size_t dropped = std::erase_if(page->second, [&](PtBlock* block) {
       block->stale =
@@ -115,7 +116,7 @@ PtBlock* CodeCache::block_at(Address address) {
   PtBlock* block = decode_block(address);
   if (block == nullptr) return nullptr;
   blocks_.emplace(address, block);
-  if (!changes_.empty()) blocks_by_page_[address / code_page_size].push_back(block);
+  if (!changes_.empty()) blocks_by_page_[address / block_index_page].push_back(block);
   return block;
 }
 
