@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <exception>
-#include <memory>
+
 #include <string_view>
 
 #include "hwtrace/error.h"
@@ -55,9 +55,9 @@ hwtrace_status guarded(hwtrace_error* error, Job job) noexcept {
 
 // A new T from what `make` returns; null after a failure.
 template <typename Make>
-auto guarded_new(hwtrace_error* error, Make make) noexcept {
+auto guarded_new(hwtrace_error* error, Make make) {
   decltype(make())* made = nullptr;
-  guarded(error, [&] { made = std::make_unique<decltype(make())>(make()).release(); });
+  guarded(error, [&] { made = new decltype(make())(make()); });
   return made;
 }
 
