@@ -1,3 +1,5 @@
+#include "api/selftest.h"
+
 #include <unistd.h>
 
 #include <filesystem>
@@ -15,24 +17,6 @@ namespace {
 
 constexpr std::uint16_t selftest_rounds = 2000;
 constexpr std::chrono::seconds selftest_patience(60);
-
-class SelftestFolder {
- public:
-  SelftestFolder() : path_(std::filesystem::temp_directory_path() / "hwtrace-selftest-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr) fail_errno("cannot create {}", path_);
-  }
-  SelftestFolder(const SelftestFolder&) = delete;
-  SelftestFolder& operator=(const SelftestFolder&) = delete;
-  ~SelftestFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  std::string operator/(const char* name) const { return path_ + '/' + name; }
-
- private:
-  std::string path_;
-};
 
 // Some sources also see the command before its exec.
 class KnownFlowCheck final : public FlowVisitor {
@@ -69,8 +53,27 @@ class KnownFlowCheck final : public FlowVisitor {
 
 }  // namespace
 
+SelftestFolder::SelftestFolder()
+    : path_(std::filesystem::temp_directory_path() / "hwtrace-selftest-XXXXXX") {
+  if (mkdtemp(path_.data()) == nullptr) fail_errno("cannot create {}", path_);
+}
+
+SelftestFolder::~SelftestFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+SessionStatus finish_selftest(Session& session) {
+  if (!session.wait_for(selftest_patience)) fail("the known program did not end");
+  SessionStatus status = session.finish();
+  if (status.exit_status != 0)
+    fail("the known program ended with status {}", status.exit_status.value_or(-1));
+  return status;
+}
+
 std::string run_selftest(const SourceType& source) {
   if (source.selftest) return source.selftest();
+  if (source.name == "qemu") return run_qemu_selftest(source);
   const capture::KnownProgram program(selftest_rounds);
   const SelftestFolder folder;
   std::ofstream(folder / "known", std::ios::binary) << as_text(program.file());
@@ -79,10 +82,7 @@ std::string run_selftest(const SourceType& source) {
   Session session(
       {.source = source.name, .output = folder / "known.data", .command = {folder / "known"}}, {},
       {source});
-  if (!session.wait_for(selftest_patience)) fail("the known program did not end");
-  const SessionStatus status = session.finish();
-  if (status.exit_status != 0)
-    fail("the known program ended with status {}", status.exit_status.value_or(-1));
+  const SessionStatus status = finish_selftest(session);
 
   KnownFlowCheck check(program);
   visit_flow(Trace::open(folder / "known.data"),

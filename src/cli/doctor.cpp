@@ -23,7 +23,8 @@ bool passes_selftest(const SourceType& source) {
 int run_doctor(bool selftest) {
   bool passed = true;
   const SourceType* best = nullptr;
-  const std::vector<SourceType> sources = builtin_sources();
+  std::vector<SourceType> sources = builtin_sources();
+  sources.push_back(kvm_check());
   for (const SourceType& source : sources) {
     const Availability found = source.probe();
     print_doctor_line(source.name, found.usable ? "usable" : "not usable", found.detail);

@@ -77,6 +77,7 @@ void EmulatedMachine::read(const recording::PrivateRecord& record) {
   } else if (is(VmRecord::space_binding, sizeof(recording::SpaceBinding))) {
     const auto binding = body.read<recording::SpaceBinding>();
     const SpacePair pair{&spaces_[binding.space], &spaces_[binding.kernel_space]};
+    if (binding.vmcs != 0) nested_vcpus_.try_emplace(binding.vmcs, nested_vcpus_.size());
     pair.user->is_nested = pair.kernel->is_nested = binding.vmcs != 0;
     bindings_[{binding.vcpu, binding.vmcs, binding.cr3}].set(rate_.to_nanoseconds(binding.time),
                                                              pair);
@@ -160,7 +161,7 @@ Stint EmulatedMachine::locate(const Stint& by_sideband, Nanoseconds time,
   SpacePair pair{&no_space_, &no_space_};
   const auto bound = bindings_.find({stint.context->vcpu, cpu.in_guest ? cpu.vmcs : 0, cpu.cr3});
   if (bound != bindings_.end()) pair = bound->second.at(time, stint.until);
-  const std::tuple key(stint.context, pair.user, pair.kernel);
+  const std::tuple key(stint.context, pair.user, pair.kernel, cpu.in_guest);
   {
     const std::shared_lock lock(contexts_mutex_);
     if (const auto known = contexts_.find(key); known != contexts_.end()) {
@@ -168,6 +169,11 @@ Stint EmulatedMachine::locate(const Stint& by_sideband, Nanoseconds time,
     }
   }
   Context context = *stint.context;
+  if (cpu.in_guest) {
+    // As on any host, a guest is named after the process that runs it.
+    const auto vcpu = nested_vcpus_.find(cpu.vmcs);
+    context = {.machine = context.pid, .vcpu = vcpu != nested_vcpus_.end() ? vcpu->second : -1};
+  }
   context.user = &code_of(*pair.user);
   context.kernel = &code_of(*pair.kernel);
   const std::scoped_lock lock(contexts_mutex_);

@@ -58,10 +58,11 @@ class EmulatedMachine {
   const image::AddressSpace* kernel_names_ = nullptr;
   std::unordered_map<std::uint32_t, image::MemoryCode> contents_;
   std::map<Paging, Timeline<SpacePair>> bindings_;
+  std::map<Address, std::int32_t> nested_vcpus_;  // by VMCS, numbered as they first ran
   mutable std::map<std::uint32_t, Space> spaces_;
   mutable Space no_space_;
   mutable std::shared_mutex contexts_mutex_;
-  mutable std::map<std::tuple<const Context*, const Space*, const Space*>, Context> contexts_;
+  mutable std::map<std::tuple<const Context*, const Space*, const Space*, bool>, Context> contexts_;
 };
 
 }  // namespace hwtrace::flow

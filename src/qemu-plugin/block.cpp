@@ -1,5 +1,7 @@
 #include "qemu-plugin/block.h"
 
+#include <optional>
+
 #include "x86/instruction.h"
 
 namespace hwtrace::plugin {
@@ -17,14 +19,17 @@ bool moves_stack_pointer(Bytes instruction, std::uint8_t opcode) {
   return mode_and_register == 0x60 || mode_and_register == 0xa0;
 }
 
-bool has_stack_switch(Bytes code, const std::vector<std::uint8_t>& sizes) {
+// The base register of the load.
+std::optional<std::uint8_t> find_stack_switch(Bytes code, const std::vector<std::uint8_t>& sizes) {
   bool saved = false;
   for (const std::uint8_t size : sizes) {
-    if (saved && moves_stack_pointer(code.first(size), load_opcode)) return true;
+    if (saved && moves_stack_pointer(code.first(size), load_opcode)) {
+      return (code[0] & 1) << 3 | (code[2] & 7);
+    }
     saved = saved || moves_stack_pointer(code.first(size), store_opcode);
     code = code.subspan(size);
   }
-  return false;
+  return std::nullopt;
 }
 
 x86::Instruction decode_last(Bytes code, std::size_t size, Address start, Isa isa) {
@@ -60,7 +65,9 @@ Block describe_block(std::vector<std::uint8_t>& code, std::vector<std::uint8_t> 
   block.interrupts = block.kind == BranchKind::syscall && !has_escape;
   block.halts = sizes.back() == 1 && code.back() == 0xf4;
   block.only_repeats = last.repeats && sizes.size() == 1;
-  block.switches_stack = isa == Isa::x86_64 && has_stack_switch(code, sizes);
+  const auto task_register = isa == Isa::x86_64 ? find_stack_switch(code, sizes) : std::nullopt;
+  block.switches_stack = task_register.has_value();
+  block.task_register = task_register.value_or(0);
   block.sizes = std::move(sizes);
   return block;
 }

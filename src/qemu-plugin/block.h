@@ -27,9 +27,10 @@ struct Block {
   std::uint16_t size = 0;
   std::uint16_t last = 0;  // where the last instruction begins
   BranchKind kind = BranchKind::none;
-  bool needs_attention = false;  // it has a `next_page` or `switches_stack`
-  bool switches_stack = false;   // it saves the kernel's stack pointer and loads another
-  bool interrupts = false;       // it ends in INT n
+  bool needs_attention = false;    // it has a `next_page` or `switches_stack`
+  bool switches_stack = false;     // it saves the kernel's stack pointer and loads another
+  std::uint8_t task_register = 0;  // that points to where the other is loaded from
+  bool interrupts = false;         // it ends in INT n
   bool halts = false;
   bool only_repeats = false;        // it is one REP instruction
   CodePage* next_page = nullptr;    // if it reaches into one

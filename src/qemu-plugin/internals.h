@@ -71,6 +71,9 @@ class EmulatedCpu {
   // Where QEMU keeps a page of code that it has just read; null if that is not RAM or ROM.
   const std::uint8_t* host_page(Address address) const;
 
+  // Leaves `to` as it is where nothing is mapped.
+  void read_virtual(Address address, std::span<char> to) const;
+
   // The hooks of the vCPU that this thread is running, if any.
   static Hooks* running_here();
 

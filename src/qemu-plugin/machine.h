@@ -20,6 +20,7 @@ class Machine {
   CodeMap& code() { return code_; }
   AddressSpaces& spaces() { return spaces_; }
   Threads& threads() { return threads_; }
+  ThreadNames& names() { return names_; }
 
   // Acts on the recorder's messages. If the gate is newer than `gate_version`, updates both.
   void listen(pt::Gate& gate, unsigned& gate_version);
@@ -35,6 +36,7 @@ class Machine {
   CodeMap code_{channel_};
   AddressSpaces spaces_;
   Threads threads_;
+  ThreadNames names_;
   std::atomic<bool> stopping_ = false;
   std::mutex mutex_;
   pt::Gate gate_;

@@ -90,4 +90,15 @@ std::uint32_t Threads::take_near(std::uint64_t stack) {
   return waiting_.extract(found).mapped();
 }
 
+bool ThreadNames::is_named(const EmulatedCpu& cpu, Address task, const char* name) {
+  if (offset_ == std::string_view::npos) {
+    std::array<char, 8192> fields{};
+    cpu.read_virtual(task, fields);
+    offset_ = std::string_view(fields.data(), fields.size()).find("swapper");
+  }
+  std::array<char, 17> own{};
+  if (offset_ != std::string_view::npos) cpu.read_virtual(task + offset_, std::span(own).first(16));
+  return std::string_view(own.data()) == name;
+}
+
 }  // namespace hwtrace::plugin

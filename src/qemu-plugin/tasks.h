@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
+#include <string_view>
 
 #include "qemu-plugin/internals.h"
 
@@ -60,6 +62,16 @@ class Threads {
   std::mutex mutex_;
   std::map<std::uint64_t, std::uint32_t> waiting_;
   std::uint32_t count_ = 0;
+};
+
+// Reads the names of Linux's threads. Its first threads are called "swapper", which shows where a
+// task_struct has its name.
+class ThreadNames {
+ public:
+  bool is_named(const EmulatedCpu& cpu, Address task, const char* name);
+
+ private:
+  std::atomic<std::size_t> offset_ = std::string_view::npos;
 };
 
 }  // namespace hwtrace::plugin

@@ -34,6 +34,7 @@ Vcpu::Vcpu(Machine& machine, unsigned index)
       thread_(machine.threads().add()) {
   machine_.code().attach(known_);
   machine_.listen(gate_, gate_version_);
+  monitor_.set_wanted(machine_.settings().comm[0] == '\0');
   monitor_.on_snapshot = [this] { send(MessageKind::snapshot, guest_ticks()); };
   send(MessageKind::started, guest_ticks(), bytes_of(thread_));
 }
@@ -86,6 +87,8 @@ void Vcpu::complete_branch(const Block& block, Address ip) {
       (settings.stamp_calls && changes_frame(block.kind))) {
     stamp();
   }
+  // An exec renames its thread before it returns to user mode.
+  if (block.kind == BranchKind::far_return) check_name();
   update_state();
   // In 16-bit code a branch wraps around in its segment, which the trace does not show.
   monitor_.branch(block.kind, next, reachable ? ip : target);
@@ -196,11 +199,22 @@ void Vcpu::follow_stack_switch() {
                                               registers_.stack_pointer());
     send(MessageKind::thread_switch, stack_switch_->time, bytes_of(thread_));
     stack_switch_.reset();
+    if (check_name()) monitor_.reach(position_);
+    unfiltered_ = unfiltered_ && unit_.enabled();
   }
   if (running_->switches_stack && registers_.in_kernel() && !registers_.in_guest()) {
     stack_switch_ = {stamp_unrounded(), registers_.stack_pointer()};
+    task_ = registers_.general[running_->task_register];
     countdown_ = 0;
   }
+}
+
+// Returns whether the name matters.
+bool Vcpu::check_name() {
+  const char* wanted = machine_.settings().comm.data();
+  if (wanted[0] == '\0' || task_ == 0 || registers_.in_guest()) return false;
+  monitor_.set_wanted(machine_.names().is_named(cpu_, task_, wanted));
+  return true;
 }
 
 // Time

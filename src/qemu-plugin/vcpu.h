@@ -102,6 +102,7 @@ class Vcpu final : public Hooks {
   void record_page(Address address, CodePage& page);
   void attend();
   void follow_stack_switch();
+  bool check_name();
   void report(Ticks now);
   Ticks stamp();
   Ticks stamp_unrounded();
@@ -141,6 +142,7 @@ class Vcpu final : public Hooks {
   };
   std::optional<StackSwitch> stack_switch_;
   std::uint32_t thread_;
+  Address task_ = 0;  // the guest kernel's structure for it
   std::atomic<Activity> activity_ = Activity::paused;
   KnownPages known_;
 };

@@ -14,7 +14,6 @@ namespace {
 
 using testing::ContainsRegex;
 using testing::HasSubstr;
-using testing::Not;
 
 // QEMU's default CPU is an AMD one, which can run KVM.
 constexpr const char* nested_cpu = "-cpu qemu64,+svm,+npt";
@@ -116,11 +115,84 @@ TEST_F(FullLinuxGuest, TheRingHoldsThePathToAPanic) {
   }
 }
 
+TEST_F(FullLinuxGuest, CommSelectsOneProgram) {
+  record("--comm beta --user", "alpha & beta; wait; alpha", "");
+  const std::string counts = workspace.output_of(
+      fmt::format("hwtrace calls --strict --elf {}/beta --fields tid,symbol | tee calls | "
+                  "grep -c '\tbeta_asks$'; cut -f1 calls | uniq | wc -l",
+                  programs));
+  EXPECT_EQ(counts, "7\n1\n");
+}
+
 TEST_F(FullLinuxGuest, EachExitOfANestedGuestShows) {
-  record("--agent virtio",
-         "modprobe -a virtio_console kvm-amd; hwtrace-agent; exit_loop; "
-         "echo exits $(cat /sys/kernel/debug/kvm/exits)",
+  // KVM's own tracepoint counts them: the 4096, the last HLT, and some for interrupts and faults.
+  record("--agent virtio", R"(
+    modprobe -a virtio_console kvm-amd
+    hwtrace-agent
+    cd /sys/kernel/debug/tracing
+    echo 1 >events/kvm/kvm_exit/enable
+    exit_loop & echo pid $!
+    wait
+    awk '/^entries:/ { print "exits", $2 }' per_cpu/cpu0/stats)",
          nested_cpu);
+  const std::string exits = printed("exits");
+  const std::string pid = printed("pid");
+  EXPECT_GT(std::stoi(exits), 4096);
+  EXPECT_EQ(workspace.output_of("hwtrace flow --strict --fields asm --machine " + pid +
+                                " | grep -c ^loop"),
+            "4096\n");
+  EXPECT_EQ(workspace.output_of("hwtrace profile --pid " + pid +
+                                " | grep -A1 'VM exits' | awk 'NR == 2 { print $1 }' | tr -d ,"),
+            exits + "\n");
+  workspace.output_of("hwtrace timeline -o t.pftrace --pid " + pid);
+}
+
+// The trace is of the guest's loop, as a host in System mode has it. The outer guest's own agent
+// stands in for one inside the nested guest.
+TEST(FullRunningGuest, RecordFindsTheRealVcpuThread) {
+  using enum pt::PacketKind;
+  const Workspace workspace;
+  const std::vector<pt::Packet> packets = {{psb},
+                                           {psbend},
+                                           {.kind = vmcs, .value = 0x9000},
+                                           {.kind = pip, .flag = true},
+                                           {mode_exec},
+                                           pt::ip_packet(tip_pge, 0x1003),
+                                           {.kind = tnt8, .extra = 3, .value = 7},
+                                           pt::ip_packet(fup, 0x1003),
+                                           pt::ip_packet(tip_pgd, no_address)};
+  workspace.write("guest.pt", as_text(pt::encode(packets)));
+  workspace.write("loop", "\xe6\x10\xe2\xfc");
+  const Outcome outcome = run_in_guest(workspace,
+                                       fmt::format(R"(
+    modprobe -a kvm-amd replay_pt
+    mkfifo /tmp/go /tmp/tid
+    {}/tests/vm/exit_loop guest.pt </tmp/go >/tmp/tid &
+    vm=$!
+    exec 3>/tmp/go
+    read tid </tmp/tid
+    echo $vm $tid
+    hwtrace-agent --no-files /tmp/stream
+    hwtrace doctor >doctor
+    hwtrace record --user --vm $vm --agent /tmp/stream -o /tmp/vm.data -- \
+      sh -c "echo >&3; while [ -e /proc/$vm/task/$tid ]; do sleep 0.2; done" &&
+    cp /tmp/vm.data hwtrace.data)",
+                                                   build_dir().string()),
+                                       nested_cpu);
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.err, HasSubstr("KVM is in System mode"));
+  EXPECT_THAT(read_file(workspace.path("doctor")),
+              ContainsRegex("kvm +usable +KVM is in System mode"));
+
+  const std::vector<std::string> ids = split(lines_of(outcome.out).at(0), ' ');
+  EXPECT_NE(ids[0], ids[1]);
+  EXPECT_THAT(workspace.run("perf report -D -i hwtrace.data | grep machine_pid | tr -s ' '").out,
+              HasSubstr(fmt::format("tid: {} machine_pid: {} vcpu: 0", ids[1], ids[0])));
+  EXPECT_THAT(workspace.output_of("hwtrace info --all"),
+              ContainsRegex(ids[0] + " +[0-9]+ +[0-9]+ +hwtrace-agent"));
+  EXPECT_EQ(
+      workspace.output_of("hwtrace flow --raw loop:1003 --fields machine,vcpu | uniq -c | xargs"),
+      fmt::format("6 {} 0\n", ids[0]));
 }
 
 }  // namespace

@@ -131,6 +131,12 @@ TEST_F(BareMetalGuest, RunsOnWhenTracingStops) {
   EXPECT_GE(guest.timer_interrupts(), 3U);
 }
 
+TEST(QemuSource, PassesDoctorsSelftest) {
+  const std::string report = Workspace().run("hwtrace doctor --selftest").out;
+  EXPECT_THAT(report, HasSubstr("all 3003 instructions of a known firmware are exact"));
+  EXPECT_THAT(report, testing::ContainsRegex("\nkvm +(not usable .*fix:|usable .*selftest:)"));
+}
+
 TEST(QemuSource, RefusesByName) {
   const Workspace workspace;
   workspace.write("qemu-system-x86_64", "#!/bin/sh\necho 'QEMU emulator version 9.1.0 (x)'\n");

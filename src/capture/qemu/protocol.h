@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "pt/unit.h"
@@ -37,7 +38,8 @@ struct MessageHeader {
 
 struct Settings {
   pt::UnitConfig unit;
-  Ticks clock_base = 0;  // all times are this plus the guest's own time stamp counter
+  Ticks clock_base = 0;         // all times are this plus the guest's own time stamp counter
+  std::array<char, 16> comm{};  // if not empty, only threads of this name are traced
   bool periodic_stamps = true;
   bool stamp_calls = false;
 };

@@ -92,6 +92,7 @@ void QemuSource::start() {
                           .clock_base = clock_base_,
                           .periodic_stamps = options_.timing != Timing::none,
                           .stamp_calls = options_.timing == Timing::cycles};
+  options_.comm.copy(settings.comm.data(), settings.comm.size() - 1);
   settings.unit.chunk_bytes = std::min(settings.unit.chunk_bytes, qemu::trace_chunk_size);
   channel_->send({MessageKind::settings}, bytes_of(settings));
   gate_ = recorder_.controls().new_gate(true);
@@ -235,6 +236,9 @@ void QemuSource::stop() {
   threads_->release_all();
   channel_.reset();
   if (buffers_.empty()) recorder_.tell("QEMU started no emulated CPU, so there is no trace");
+  if (!options_.comm.empty() && !threads_->plugin_sees_switches()) {
+    recorder_.tell("--comm selected nothing: it needs a guest that boots 64-bit Linux");
+  }
   if (agent_) agent_->tell_if_unheard();
   agent_.reset();
 }
@@ -258,6 +262,7 @@ SourceType qemu_source() {
           .summary = "whole virtual machines under QEMU's emulation, with no trace hardware",
           .capabilities = {.command = true,
                            .kernel = true,
+                           .comm = true,
                            .cr3 = true,
                            .cycles = true,
                            .periods = true,

@@ -20,6 +20,7 @@ class ThreadNamer {
 
   void plugin_switch(std::int32_t vcpu, Ticks time, std::uint32_t thread);
   void agent_switch(const sideband::Record& record, const sideband::Switch& change);
+  bool plugin_sees_switches() const { return plugin_sees_switches_; }
   void agent_watermark(Ticks time) { watermark_ = time; }
 
   // Puts out the switches that are named by now, or have waited long enough at `now`.

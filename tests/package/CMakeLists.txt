@@ -1,0 +1,2 @@
+hwtrace_test(package)
+add_dependencies(package_test installable)

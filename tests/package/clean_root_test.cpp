@@ -1,0 +1,68 @@
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include "support/workspace.h"
+
+namespace hwtrace::test {
+namespace {
+
+using testing::HasSubstr;
+
+class FullCleanRoot : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (::geteuid() != 0) GTEST_SKIP() << "debootstrap needs root";
+    workspace.output_of("chmod 755 .");
+  }
+
+  void run_inside(std::string_view script) {
+    workspace.output_of(
+        fmt::format("{} . {}", shell_quoted((source_dir() / "tests/package/clean-root").string()),
+                    shell_quoted(script)));
+  }
+
+  std::string result(std::string_view name) { return read_file(workspace.path(name)); }
+
+  Workspace workspace;
+};
+
+TEST_F(FullCleanRoot, TheDebServesAnOrdinaryUserAndAProgrammer) {
+  std::filesystem::copy(source_dir() / "examples", workspace.path("examples"));
+  workspace.output_of(
+      fmt::format("cpack --config {}/CPackConfig.cmake -B .", shell_quoted(build_dir().string())));
+  run_inside(R"(
+    apt-get install -y -qq --no-install-recommends ./hwtrace_*.deb
+    su - user -c 'hwtrace record -- ls / && hwtrace report -o report.html && hwtrace calls' >calls
+    cp ~user/report.html ~user/hwtrace.data .
+    apt-get install -y -qq --no-install-recommends g++ pkg-config
+    cc examples/edges.c -o edges $(pkg-config --cflags --libs hwtrace)
+    c++ -std=c++20 examples/blocks.cpp -o blocks $(pkg-config --cflags --libs hwtrace)
+    ./blocks hwtrace.data >functions
+    ./edges blocks no-such-file 2>refusal || true
+    apt-get purge -y -qq hwtrace
+    find /usr -name '*hwtrace*' >left)");
+  EXPECT_THAT(result("calls"), HasSubstr("readdir"));
+  EXPECT_THAT(result("report.html"), HasSubstr("readdir"));
+  EXPECT_THAT(result("functions"), HasSubstr("readdir"));
+  EXPECT_THAT(result("refusal"), HasSubstr("no-such-file"));
+  EXPECT_EQ(result("left"), "");
+}
+
+// It installs the compiler and builds the product from nothing.
+TEST_F(FullCleanRoot, TheReadmesFirstCommandsWorkFromAClone) {
+  workspace.output_of(fmt::format(
+      "git -c safe.directory='*' clone -q --bare {0} hwtrace.git && chown -R 1000 hwtrace.git && "
+      R"(grep -m1 '^\./dev demo' {0}/README.md >command)",
+      shell_quoted(source_dir().string())));
+  run_inside(R"(
+    apt-get install -y -qq --no-install-recommends git sudo
+    echo 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
+    echo 'Defaults env_keep += http_proxy' >>/etc/sudoers.d/user
+    su -w http_proxy - user -c 'git clone file:///work/hwtrace.git && cd hwtrace &&
+                                bash /work/command' >calls)");
+  EXPECT_THAT(result("calls"), HasSubstr("readdir"));
+}
+
+}  // namespace
+}  // namespace hwtrace::test
