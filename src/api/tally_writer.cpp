@@ -106,7 +106,7 @@ std::vector<std::uint32_t> TallyWriter::program_modules(Counts& counts) {
       finder_.emplace(std::move(places));
     }
     const image::ElfModule& opened =
-        catalog_.recorded_file(*finder_, module.path, module.build_id, -1);
+        catalog_.recorded_file(*finder_, {module.path, module.build_id});
     if (opened.file() == nullptr && module.path.starts_with('/') && !module.build_id.empty()) {
       fail("{}", printable(opened.why_missing()));
     }

@@ -95,7 +95,18 @@ std::vector<std::uint8_t> read_memory(std::int32_t pid, Address start, std::size
   return bytes;
 }
 
+std::string path_to_deleted(std::int32_t pid, const MemoryRegion& region) {
+  if (!region.path.ends_with(" (deleted)") || region.path.starts_with("/memfd:")) return "";
+  std::string program = fmt::format("/proc/{}/exe", pid);
+  std::string target(region.path.size() + 1, '\0');
+  target.resize(std::max<ssize_t>(readlink(program.c_str(), target.data(), target.size()), 0));
+  if (target == region.path) return program;
+  std::string mapped = fmt::format("/proc/{}/map_files/{:x}-{:x}", pid, region.start, region.end);
+  return access(mapped.c_str(), R_OK) == 0 ? mapped : "";
+}
+
 std::string path_to_open(std::int32_t pid, const MemoryRegion& region) {
+  if (std::string deleted = path_to_deleted(pid, region); !deleted.empty()) return deleted;
   std::string rooted = fmt::format("/proc/{}/root{}", pid, region.path);
   struct stat theirs {};
   struct stat ours {};
@@ -119,8 +130,11 @@ sideband::Mapping mapping_of(std::int32_t pid, const MemoryRegion& region) {
 
 void record_region(Recorder& recorder, Nanoseconds time, const sideband::Task& task,
                    const MemoryRegion& region) {
-  if (!region.has_file()) return copy_region(recorder, time, task, region);
-  recorder.add({time, task, mapping_of(task.pid, region)});
+  // A deleted file's code is copied for perf, but its names come from the whole file.
+  if (region.has_file() || !path_to_deleted(task.pid, region).empty()) {
+    recorder.add({time, task, mapping_of(task.pid, region)});
+  }
+  if (!region.has_file()) copy_region(recorder, time, task, region);
 }
 
 void record_process(Recorder& recorder, Nanoseconds time, std::int32_t pid) {

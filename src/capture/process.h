@@ -37,6 +37,8 @@ std::vector<std::uint8_t> read_memory(std::int32_t pid, Address start, std::size
 // A path by which this process can open the region's file, also in another mount namespace.
 std::string path_to_open(std::int32_t pid, const MemoryRegion& region);
 // With the file's build id.
+// A path that opens a mapped file though it was deleted; empty if there is none.
+std::string path_to_deleted(std::int32_t pid, const MemoryRegion& region);
 sideband::Mapping mapping_of(std::int32_t pid, const MemoryRegion& region);
 // Adds the region to the recording: a Mapping if it has a file, else a copy of its Code.
 void record_region(Recorder& recorder, Nanoseconds time, const sideband::Task& task,

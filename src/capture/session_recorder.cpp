@@ -45,6 +45,7 @@ void SessionRecorder::add(sideband::Record record) {
     const std::lock_guard lock(mutex_);
     last_crashed_pid_ = record.task.pid;
   }
+  if (file() != nullptr) keeper_.see(record);
   begun_store().add(std::move(record));
   if (crashed) snapshot("crash");
 }
@@ -100,7 +101,9 @@ void SessionRecorder::finish_file() {
       last_crashed_pid_ == options_.pid.value_or(last.command_pid.value_or(0));
   if (is_crash_signal(last.signal) && !crash_is_noted)
     note(sideband::NoteKind::crash, "", last.signal);
-  if (file() != nullptr) file()->finish(options_.command);
+  if (file() == nullptr) return;
+  keeper_.finish();
+  file()->finish(options_.command);
 }
 
 Store& SessionRecorder::begun_store() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "capture/controls.h"
+#include "capture/file_keeper.h"
 #include "capture/recording_file.h"
 #include "capture/store.h"
 
@@ -43,6 +44,7 @@ class SessionRecorder final : public Recorder {
   std::optional<TickRate> trace_rate_;
   std::unique_ptr<RecordingFile> file_;
   std::unique_ptr<Store> store_;
+  FileKeeper keeper_{[this](sideband::Record record) { store_->add(std::move(record)); }};
   std::atomic<bool> begun_ = false;
   mutable std::mutex mutex_;
   SessionStatus status_;

@@ -64,9 +64,12 @@ void CoreSightTree::add_decoder(const Unit& unit) {
   const bool may_authenticate = (id[1] >> 4 & 0xf) >= 3;
   const ocsd_etmv3_cfg etm3{id[0], unit.config, id[1], unit.trace_id, ARCH_V7, profile};
   const ocsd_ptm_cfg ptm{id[0], unit.config, id[1], unit.trace_id, ARCH_V7, profile};
+  // The C API lists no packets of ETE, which is ETMv4 with a major version of 5.
+  const bool as_etm4 = unit.kind == UnitKind::ete && client_.on_packet;
+  const std::uint32_t version = as_etm4 ? 0x500 | (unit.architecture >> 12 & 0xf0) : id[1];
   const ocsd_etmv4_cfg etm4{
-      id[0],  id[1],  id[2],  id[8],       id[9],         id[10],
-      id[11], id[12], id[13], unit.config, unit.trace_id, may_authenticate ? ARCH_AA64 : ARCH_V8,
+      id[0],  version, id[2],  id[8],       id[9],         id[10],
+      id[11], id[12],  id[13], unit.config, unit.trace_id, may_authenticate ? ARCH_AA64 : ARCH_V8,
       profile};
   const ocsd_ete_cfg ete{id[0],       id[1],         id[2],     id[8],  unit.architecture,
                          unit.config, unit.trace_id, ARCH_AA64, profile};
@@ -75,14 +78,15 @@ void CoreSightTree::add_decoder(const Unit& unit) {
        {OCSD_BUILTIN_DCD_PTM, &ptm},
        {OCSD_BUILTIN_DCD_ETMV4I, &etm4},
        {OCSD_BUILTIN_DCD_ETE, &ete}}};
-  const auto [name, config] = by_kind[static_cast<std::size_t>(unit.kind)];
+  const auto [name, config] =
+      by_kind[static_cast<std::size_t>(as_etm4 ? UnitKind::etm4 : unit.kind)];
   const int flags = client_.on_packet ? OCSD_CREATE_FLG_PACKET_PROC : OCSD_CREATE_FLG_FULL_DECODER;
   unsigned char channel = 0;
   if (ocsd_dt_create_decoder(tree_, name, flags, config, &channel) != OCSD_OK) return;
   units_[unit.trace_id] = &unit;
   const Source& source = sources_.emplace_back(Source{this, &unit});
   if (client_.on_packet) {
-    ocsd_dt_attach_packet_callback(tree_, channel, OCSD_C_API_CB_PKT_SINK,
+    ocsd_dt_attach_packet_callback(tree_, channel, OCSD_C_API_CB_PKT_MON,
                                    reinterpret_cast<void*>(take_packet), &source);
   }
 }
@@ -111,14 +115,15 @@ ocsd_datapath_resp_t CoreSightTree::take_element(const void* self, ocsd_trc_inde
   });
 }
 
-ocsd_datapath_resp_t CoreSightTree::take_packet(const void* source, ocsd_datapath_op_t operation,
-                                                ocsd_trc_index_t index, const void* packet) {
-  if (operation != OCSD_OP_DATA) return OCSD_RESP_CONT;
+void CoreSightTree::take_packet(const void* source, ocsd_datapath_op_t operation,
+                                ocsd_trc_index_t index, const void* packet, std::uint32_t /*size*/,
+                                const std::uint8_t* /*bytes*/) {
+  if (operation != OCSD_OP_DATA) return;
   const Source& from = *static_cast<const Source*>(source);
   std::array<char, max_packet_text> text;
   text[0] = '\0';
   ocsd_pkt_str(protocol_of(from.unit->kind), packet, text.data(), text.size());
-  return from.tree->guarded([&] {
+  from.tree->guarded([&] {
     from.tree->client_.on_packet(*from.unit, from.tree->burst_.offset + index, text.data());
   });
 }

@@ -51,8 +51,8 @@ class CoreSightTree {
   static ocsd_datapath_resp_t take_element(const void* self, ocsd_trc_index_t index,
                                            std::uint8_t trace_id,
                                            const ocsd_generic_trace_elem* element);
-  static ocsd_datapath_resp_t take_packet(const void* source, ocsd_datapath_op_t operation,
-                                          ocsd_trc_index_t index, const void* packet);
+  static void take_packet(const void* source, ocsd_datapath_op_t operation, ocsd_trc_index_t index,
+                          const void* packet, std::uint32_t size, const std::uint8_t* bytes);
   static std::uint32_t give_code(const void* self, ocsd_vaddr_t address, ocsd_mem_space_acc_t space,
                                  std::uint8_t trace_id, std::uint32_t size, std::uint8_t* to);
 

@@ -8,6 +8,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "image/elf_symbols.h"
+#include "image/live_kernel.h"
 
 namespace hwtrace::flow {
 namespace {
@@ -91,7 +92,7 @@ KernelCode::KernelCode(const MachineFiles& files, std::span<const Change* const>
   is_known_ = !changes.empty() || !cores_.empty() || vmlinux_ != nullptr;
 }
 
-std::string KernelCode::read_kallsyms(const FileMapping* text) const {
+std::string KernelCode::read_kallsyms(const FileMapping* text) {
   const CodeOptions& options = files_.supplied.options;
   const std::string& given = files_.id == 0 ? options.kallsyms : options.guest_kallsyms;
   if (!given.empty()) return text_of_file(given);
@@ -103,9 +104,18 @@ std::string KernelCode::read_kallsyms(const FileMapping* text) const {
   if (found.empty()) found = text_of_file(file_under(facts_of(files_).kernel_folder, "kallsyms"));
   if (found.empty()) found = text_of_file(file_under(files_.root, "proc/kallsyms"));
   if (!found.empty() || text == nullptr) return found;
-  // The cache's copy may be of another boot of the same kernel, at another address.
-  found = text_of_file(image::FileFinder::cached_path(files_.build_id_of(*text), "kallsyms"));
-  return image::Kallsyms(found).address_of(anchor_of(*text)) == text->offset ? found : "";
+  // These may be of another boot of the same kernel, at another address.
+  const auto is_same_boot = [&] {
+    return image::Kallsyms(found).address_of(anchor_of(*text)) == text->offset;
+  };
+  const Bytes build_id = files_.build_id_of(*text);
+  if (files_.id == 0 && files_.root.empty()) found = image::live_kallsyms(build_id);
+  if (is_same_boot()) {
+    live_memory_ = image::live_kernel_memory();
+    return found;
+  }
+  found = text_of_file(image::FileFinder::cached_path(build_id, "kallsyms"));
+  return is_same_boot() ? found : "";
 }
 
 void KernelCode::find_core() {
@@ -116,10 +126,8 @@ void KernelCode::find_core() {
     cores_.insert(cores_.end(), files_.supplied.kernel_cores.begin(),
                   files_.supplied.kernel_cores.end());
   }
-  if (!cores_.empty()) {
-    memory_ = &catalog_.make<image::CoreMemory>(cores_.back());
-    return;
-  }
+  memory_ = cores_.empty() ? live_memory_.get() : &catalog_.make<image::CoreMemory>(cores_.back());
+  if (memory_ != nullptr) return;
   memory_ = &catalog_.make<image::MissingCode>(fmt::format(
       "{}; supply it with --elf VMLINUX or --elf KCORE, or record with 'perf record --kcore'",
       vmlinux_ != nullptr         ? "the code of kernel modules and BPF programs is not in vmlinux"
@@ -184,7 +192,8 @@ const image::Module& KernelCode::module_of(std::string name, Address start, Addr
   auto& module = catalog_.make<image::TableModule>(
       std::move(name),
       [this, start, end](image::SymbolTable& table) { kallsyms_.fill(table, start, end); });
-  const bool has_code = has_copies_ || !cores_.empty() || (start == 0 && vmlinux_ != nullptr);
+  const bool has_code = has_copies_ || !cores_.empty() || live_memory_ != nullptr ||
+                        (start == 0 && vmlinux_ != nullptr);
   if (!has_code) module.set_problem(memory_->why_missing());
   return module;
 }

@@ -21,7 +21,7 @@ class KernelCode {
   std::optional<Address> address_of(std::string_view name) const;
 
  private:
-  std::string read_kallsyms(const recording::FileMapping* text) const;
+  std::string read_kallsyms(const recording::FileMapping* text);
   void find_core();
   std::shared_ptr<const image::ElfFile> find_vmlinux(const recording::FileMapping* text);
   void map_vmlinux(const recording::FileMapping* text);
@@ -37,6 +37,7 @@ class KernelCode {
   image::Kallsyms kallsyms_;
   SuppliedCode::Files cores_;
   const image::Code* memory_ = nullptr;  // by address; it may have no bytes, but says why
+  std::shared_ptr<const image::Code> live_memory_;  // if the recorded kernel is still running here
   bool is_known_ = false;
   bool has_copies_ = false;
   const image::Module* whole_ = nullptr;

@@ -41,6 +41,7 @@ const ProcessCode::Image::File* file_under(const ProcessCode::Image* image,
 
 ProcessCode::ProcessCode(const MachineFiles& files)
     : files_(files),
+      is_own_recording_(files.recording.note(recording::NoteKind::source) != nullptr),
       copies_generated_code_(std::ranges::any_of(files.recording.changes, [](const auto& change) {
         const auto* code = std::get_if<recording::CopiedCode>(&change.what);
         return code != nullptr && !change.kernel && change.time != 0 && is_anonymous(code->name);
@@ -84,8 +85,15 @@ void ProcessCode::map(Image& image, Nanoseconds time, const FileMapping& mapping
     if (image.jitdump != nullptr && !copies_generated_code_) return;
     return image.space.map(time, {mapping.start, end, &generated_module(image, mapping.path)});
   }
-  const image::ElfModule& module = catalog_.recorded_file(files_.finder, std::string(mapping.path),
-                                                          files_.build_id_of(mapping), image.pid);
+  const Bytes build_id = files_.build_id_of(mapping);
+  // hwtrace notes a build id wherever there is one, and its mappings need not be a loader's.
+  const std::uint64_t loaded_offset = is_own_recording_ ? 0 : mapping.offset;
+  const image::ElfModule& module =
+      catalog_.recorded_file(files_.finder, {std::string(mapping.path),
+                                             {build_id.begin(), build_id.end()},
+                                             image.pid,
+                                             loaded_offset,
+                                             mapping.size});
   const std::uint64_t offset = mapping.path == image::vdso_name ? 0 : mapping.offset;
   image.space.map(time, catalog_.file_mapping(module, mapping.start, end, offset));
   image.files[mapping.start] = {&mapping, &module};

@@ -48,6 +48,7 @@ class ProcessCode {
   static void add_jit_code(Image& image, Nanoseconds until);
 
   const MachineFiles& files_;
+  bool is_own_recording_;
   image::Catalog catalog_;
   std::deque<Image> images_;
   std::map<const std::uint8_t*, const image::ElfModule*> vdsos_;

@@ -262,7 +262,10 @@ Ticks Scene::host_ticks(std::size_t index, Nanoseconds time, const CpuState& /*c
   for (const recording::GuestClock& clock : recording().guest_clocks) {
     if (fits(clock)) return clock.host_ticks(guest);
   }
-  if (likely != nullptr) return likely->host_ticks(guest);
+  if (likely != nullptr && state_->is_plausible(stream, time_of(likely->host_ticks(guest)))) {
+    return likely->host_ticks(guest);
+  }
+  // `perf inject --vm-time-correlation` may have corrected the packets already.
   // An unknown offset must not throw the clock far ahead: it then stands still in the guest.
   return state_->is_plausible(stream, time_of(guest))
              ? guest

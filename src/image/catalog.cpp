@@ -14,15 +14,12 @@ ElfModule::DebugLocator debug_locator(const FileFinder& finder, const std::strin
 
 }  // namespace
 
-const ElfModule& Catalog::recorded_file(const FileFinder& finder, const std::string& path,
-                                        Bytes build_id, std::int32_t pid) {
-  const std::string id(as_text(build_id));
-  const ElfModule*& module = files_[{&finder, path, id}];
+const ElfModule& Catalog::recorded_file(const FileFinder& finder, const WantedFile& wanted) {
+  const ElfModule*& module = files_[{&finder, wanted.path, std::string(as_text(wanted.build_id))}];
   if (module == nullptr) {
     module = &make<ElfModule>(
-        path, build_id,
-        [&finder, path, id, pid] { return finder.find_code(path, text_bytes(id), pid); },
-        debug_locator(finder, path));
+        wanted.path, wanted.build_id, [&finder, wanted] { return finder.find_code(wanted); },
+        debug_locator(finder, wanted.path));
   }
   return *module;
 }

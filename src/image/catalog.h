@@ -25,8 +25,7 @@ class Catalog {
   std::span<const Module* const> modules() const { return modules_; }
 
   // The one module for a recorded file. `finder` must outlive this.
-  const ElfModule& recorded_file(const FileFinder& finder, const std::string& path, Bytes build_id,
-                                 std::int32_t pid);
+  const ElfModule& recorded_file(const FileFinder& finder, const WantedFile& wanted);
   const ElfModule& given_file(const FileFinder& finder, std::shared_ptr<const ElfFile> file);
   // The one mapping of this part of a file at this address.
   const LazyMapping& file_mapping(const ElfModule& module, Address start, Address end,

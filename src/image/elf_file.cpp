@@ -11,14 +11,14 @@
 namespace hwtrace::image {
 namespace {
 
-void start_libelf() { [[maybe_unused]] static const unsigned version = elf_version(EV_CURRENT); }
-
 Bytes slice_of(Bytes file, std::uint64_t offset, std::uint64_t size) {
   const Bytes rest = MemoryCode(file).bytes_at(offset);
   return rest.first(std::min<std::uint64_t>(size, rest.size()));
 }
 
 }  // namespace
+
+void start_libelf() { [[maybe_unused]] static const unsigned version = elf_version(EV_CURRENT); }
 
 bool is_elf(Bytes bytes) { return as_text(bytes).starts_with(ELFMAG); }
 

@@ -88,6 +88,7 @@ class ElfFile final : public Code {
 };
 
 bool is_elf(Bytes bytes);
+void start_libelf();
 
 // A core's memory. Offsets are addresses.
 class CoreMemory final : public Code {

@@ -46,6 +46,30 @@ bool has_name_of(const ElfFile& file, const std::string& path) {
   return fs::path(file.name()).filename() == fs::path(without_deleted_mark(path)).filename();
 }
 
+// Why `file` is not the wanted one; empty if it may be.
+std::string difference_of(const ElfFile& file, const WantedFile& wanted) {
+  if (!wanted.build_id.empty()) {
+    if (same_build(wanted.build_id, file.build_id())) return "";
+    return fmt::format(
+        "{} has {}, but {} was recorded", file.name(),
+        file.build_id().empty() ? "no build id" : "build id " + hex_of(file.build_id()),
+        hex_of(wanted.build_id));
+  }
+  // A loader may map a whole file at first, from offset 0. Arm's pages can have 64 KiB.
+  const std::uint64_t page = file.machine() == EM_AARCH64 ? 16 * page_size : page_size;
+  const auto holds_code = [&](const Segment& segment) {
+    return wanted.code_offset >= (segment.offset & ~(page - 1)) &&
+           wanted.code_offset + wanted.code_size <= align_up(segment.offset + segment.size, page);
+  };
+  if (wanted.code_offset == 0 || file.segments().empty() ||
+      std::ranges::any_of(file.segments(), holds_code)) {
+    return "";
+  }
+  return fmt::format(
+      "{} is another build than the one that ran: it has no segment with the {:#x} bytes at {:#x}",
+      file.name(), wanted.code_size, wanted.code_offset);
+}
+
 std::shared_ptr<const ElfFile> own_vdso() {
 #ifdef __linux__
   if (const auto* start = reinterpret_cast<const std::uint8_t*>(::getauxval(AT_SYSINFO_EHDR))) {
@@ -133,38 +157,29 @@ std::shared_ptr<const ElfFile> FileFinder::find_at_hand(const std::string& path,
   return nullptr;
 }
 
-std::shared_ptr<const ElfFile> FileFinder::find_code(const std::string& recorded, Bytes build_id,
-                                                     std::int32_t pid) const {
-  if (auto file = find_at_hand(recorded, build_id)) return file;
-  const std::string path = without_deleted_mark(recorded);
-  const bool is_identified =
-      !build_id.empty() || (path == recorded && (places_.is_this_machine || !places_.root.empty()));
-  const auto local = is_identified && path.starts_with('/') ? local_path(path) : std::nullopt;
-  std::string problem = path + (path == recorded ? " was not found" : " was deleted while it ran");
-  std::shared_ptr<const ElfFile> other_build;
+std::shared_ptr<const ElfFile> FileFinder::find_code(const WantedFile& wanted) const {
+  if (auto file = find_at_hand(wanted.path, wanted.build_id)) return file;
+  const std::string path = without_deleted_mark(wanted.path);
+  const bool was_deleted = path != wanted.path;
+  const bool path_identifies = !was_deleted && (places_.is_this_machine || !places_.root.empty());
+  const bool tries_path = path.starts_with('/') && (path_identifies || !wanted.build_id.empty());
+  std::string problem = path + (was_deleted ? " was deleted while it ran" : " was not found");
   try {
-    if (local) other_build = std::make_shared<const ElfFile>(*local, ElfFile::Accept::any_format);
+    if (const auto local = tries_path ? local_path(path) : std::nullopt) {
+      auto file = std::make_shared<const ElfFile>(*local, ElfFile::Accept::any_format);
+      if (problem = difference_of(*file, wanted); problem.empty()) return file;
+    }
   } catch (const Error& error) {
     problem = error.what();
   }
-  if (other_build != nullptr &&
-      (build_id.empty() || same_build(build_id, other_build->build_id()))) {
-    return other_build;
-  }
-  if (!build_id.empty()) {
-    if (auto file = find_by_build_id(path, build_id, pid)) return file;
-  }
-  for (const auto& file : places_.supplied) {
-    if (has_name_of(*file, path)) other_build = file;
-  }
-  if (other_build != nullptr) {
-    const Bytes found = other_build->build_id();
-    problem =
-        fmt::format("{} has {}, but {} was recorded", other_build->name(),
-                    found.empty() ? "no build id" : "build id " + hex_of(found), hex_of(build_id));
+  if (!wanted.build_id.empty()) {
+    if (auto file = find_by_build_id(path, wanted.build_id, wanted.pid)) return file;
   }
   if (path == vdso_name) {
     fail("the recording has no copy of the vdso; supply the traced machine's with --elf FILE:BASE");
+  }
+  for (const auto& file : places_.supplied) {
+    if (has_name_of(*file, path)) problem = difference_of(*file, wanted);
   }
   fail("{}; supply the file that ran with --elf FILE or {} DIR", problem, places_.root_option);
 }

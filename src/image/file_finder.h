@@ -15,6 +15,16 @@ inline constexpr std::string_view vdso_name = "[vdso]";
 // Whether two build ids are the same. Recordings cut them, or pad them with zeros, to 20 bytes.
 bool same_build(Bytes recorded, Bytes actual);
 
+// A file as a recording names it.
+struct WantedFile {
+  std::string path;
+  std::vector<std::uint8_t> build_id;  // if it is not empty, only that build will do
+  std::int32_t pid = -1;
+  // Without a build id, what a loader mapped of it tells some other builds apart; 0 if unknown.
+  std::uint64_t code_offset = 0;
+  std::uint64_t code_size = 0;
+};
+
 // Finds the files that a recording of one machine names.
 class FileFinder {
  public:
@@ -29,10 +39,8 @@ class FileFinder {
   FileFinder() = default;
   explicit FileFinder(Places places) : places_(std::move(places)) {}
 
-  // The file that `pid` knew as `path`. If the id is not empty, only that build will do.
   // Throws an Error that says why it is missing and what supplies it.
-  std::shared_ptr<const ElfFile> find_code(const std::string& path, Bytes build_id,
-                                           std::int32_t pid = -1) const;
+  std::shared_ptr<const ElfFile> find_code(const WantedFile& wanted) const;
   // Only in the places where a build id leads; null if it is not there.
   std::shared_ptr<const ElfFile> find_by_build_id(const std::string& path, Bytes build_id,
                                                   std::int32_t pid = -1) const;

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/units.h"
 #include "output/escape.h"
 #include "output/human.h"
@@ -94,7 +96,8 @@ std::string inventory_text(const Inventory& inventory, const recording::Recordin
   for (const Inventory::Module& module : inventory.modules) {
     if (!module.problem.empty()) problems.push_back(printable(module.problem));
   }
-  page.add_list("missing module", problems, {{"cause", false}},
+  problems.erase(std::unique(problems.begin(), problems.end()), problems.end());
+  page.add_list("problem", problems, {{"cause", false}},
                 [](const std::string& problem) { return Row{problem}; });
   if (all) {
     page.add_list("record type", recording.record_counts, {{"count"}, {"type", false}},

@@ -255,7 +255,7 @@ bool read_bare_perf_records(Recording& recording, Bytes content) {
   for (Bytes rest = content; !rest.empty();) {
     if (rest.size() < sizeof(perf::RecordHeader)) return false;
     const auto header = load<perf::RecordHeader>(rest.data());
-    if (!perf::is_plausible(header) || header.type >= perf::RecordType::header_attr ||
+    if (!perf::is_plausible(header) || header.type > perf::RecordType::compressed2 ||
         header.size > rest.size()) {
       return false;
     }

@@ -1,0 +1,1 @@
+hwtrace_test(image hwtrace_image)

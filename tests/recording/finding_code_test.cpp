@@ -1,0 +1,164 @@
+// Where code comes from, and where it must not come from.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include "image/module.h"
+#include "recording/stage.h"
+
+namespace hwtrace::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+const sideband::Task task{10, 10};
+const Routine first{.nops = 3};
+const Routine second{.nops = 2, .width = 3};
+
+// A recording of /opt/app/prog, whose file is ./prog.
+struct Elsewhere : Stage {
+  explicit Elsewhere(bool with_build_id = true) {
+    sideband::Mapping mapping = link("prog", first);
+    id = image::hex_of(mapping.build_id);
+    mapping.path = "/opt/app/prog";
+    if (!with_build_id) mapping.build_id.clear();
+    add(task, mapping);
+    run(10, task, {first});
+    finish();
+    link("other", second);
+  }
+
+  std::string complaint(const std::string& arguments) const {
+    const Outcome outcome = run("timeout 60 hwtrace flow t.data " + arguments);
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_EQ(outcome.out, "");
+    return outcome.err;
+  }
+
+  std::string id;
+};
+
+TEST(FindingCode, MissingCodeIsNamedWithItsAddressAndTheOptionsThatSupplyIt) {
+  const Elsewhere stage;
+  EXPECT_THAT(stage.complaint(""), AllOf(HasSubstr("401000: /opt/app/prog was not found"),
+                                         HasSubstr("--elf FILE or --sysroot DIR")));
+  EXPECT_EQ(stage.decoded("t.data --elf prog"), stage.truth);
+  stage.output_of(
+      "mkdir -p root/opt/app; cp prog root/opt/app; objcopy -O binary -j .text prog text");
+  EXPECT_EQ(stage.decoded("t.data --sysroot root"), stage.truth);
+  EXPECT_EQ(stage.decoded("t.data --raw text:401000"), stage.truth);
+}
+
+TEST(FindingCode, AnotherBuildIsNeverUsed) {
+  const Elsewhere stage;
+  stage.output_of("mkdir -p root/opt/app; cp other root/opt/app/prog");
+  for (const char* option : {"--sysroot root", "--elf root/opt/app/prog"}) {
+    EXPECT_THAT(stage.complaint(option),
+                AllOf(HasSubstr("prog has build id"), HasSubstr(stage.id + " was recorded")));
+  }
+}
+
+TEST(FindingCode, WithoutABuildIdTheMappedSegmentMustExist) {
+  const Elsewhere stage(false);
+  stage.output_of("mkdir -p root/opt/app; ld -N -e other other.o -o root/opt/app/prog");
+  EXPECT_THAT(stage.complaint("--sysroot root"), HasSubstr("another build"));
+  EXPECT_EQ(stage.decoded("t.data --elf prog"), stage.truth);
+}
+
+TEST(FindingCode, PerfsBuildIdCacheIsSearched) {
+  const Elsewhere stage;
+  stage.output_of("perf buildid-cache --add prog && rm prog");
+  EXPECT_EQ(stage.decoded(), stage.truth);
+}
+
+TEST(FindingCode, DebuginfodIsAskedOnlyIfConfigured) {
+  const Elsewhere stage;
+  stage.output_of(
+      fmt::format("mkdir -p server/buildid/{0}; strip prog -o server/buildid/{0}/executable; "
+                  "mv prog server/buildid/{0}/debuginfo",
+                  stage.id));
+  EXPECT_THAT(stage.complaint(""), HasSubstr("was not found"));
+  EXPECT_EQ(stage.output_of("DEBUGINFOD_URLS=file://$PWD/server DEBUGINFOD_CACHE_PATH=$PWD/cache "
+                            "hwtrace flow t.data --strict --fields symbol | uniq"),
+            "prog\n");
+}
+
+TEST(FindingCode, LinksStayInsideTheSysroot) {
+  const Elsewhere stage;
+  for (const char* target : {"$PWD/prog", "../../../prog", "prog"}) {
+    stage.output_of(fmt::format("mkdir -p root/opt/app; ln -sfn {} root/opt/app/prog", target));
+    EXPECT_THAT(stage.complaint("--sysroot root"), HasSubstr("was not found")) << target;
+  }
+  stage.output_of("cp prog root/inside; ln -sfn /inside root/opt/app/prog");
+  EXPECT_EQ(stage.decoded("t.data --sysroot root"), stage.truth);
+}
+
+TEST(FindingCode, AFifoDoesNotBlock) {
+  const Elsewhere stage;
+  stage.output_of("mkdir -p root/opt/app; mkfifo root/opt/app/prog");
+  EXPECT_THAT(stage.complaint("--sysroot root"), HasSubstr("not a regular file"));
+}
+
+TEST(FindingCode, ThisMachinesVdsoStandsInForNoOther) {
+  Stage stage;
+  stage.add(task, sideband::Mapping{0x7000, 0x2000, 0, "[vdso]"});
+  stage.run(10, task, {{.start = 0x7900}});
+  stage.finish();
+  EXPECT_THAT(stage.run("hwtrace flow t.data").err,
+              HasSubstr("7900: the recording has no copy of the vdso"));
+}
+
+// A runtime that writes two functions to one address, and then moves the first.
+struct Jit : Stage {
+  explicit Jit(bool in_ticks) {
+    dump = packed(0x4a695444, 1, 40, 62, 0, 10, 0UL, std::uint64_t{in_ticks});
+    add(task, sideband::Mapping{0x9000, 0x1000, 0, path("jit-10.dump")});
+    for (const auto& [name, routine] : {std::pair{"old", first}, {"new", second}}) {
+      add(task, sideband::Mapping{program_start, 0x1000, 0, "//anon"});
+      const ByteString code = routine.bytes();
+      record(0, packed(10, 10, program_start, program_start, code.size(), loads++) + name + '\0' +
+                    std::string(as_text(code)));
+      run(10, task, {routine});
+    }
+    record(1, packed(10, 10, 0x5000UL, program_start, 0x5000UL, first.bytes().size(), 0UL));
+    run(10, task, {{.start = 0x5000, .nops = first.nops}});
+    finish();
+    write("jit-10.dump", dump + "half a rec");
+  }
+
+  void record(int kind, const std::string& body) {
+    dump += packed(kind, static_cast<std::uint32_t>(16 + body.size()), now += 100) + body;
+  }
+
+  std::string dump;
+  std::uint64_t loads = 0;
+};
+
+TEST(FindingCode, AJitdumpGivesBytesAndNamesOverTime) {
+  const Jit stage(true);
+  EXPECT_EQ(stage.decoded(), stage.truth);
+  EXPECT_EQ(stage.output_of("hwtrace flow t.data --fields symbol | uniq"), "old\nnew\nold\n");
+}
+
+TEST(FindingCode, AJitdumpOnAnotherClockGivesAGapWhereAddressesAreReused) {
+  const Outcome flow = Jit(false).run("hwtrace flow t.data --fields ip | head -1");
+  EXPECT_EQ(flow.out, "5000\n");
+  EXPECT_THAT(flow.err, HasSubstr("JITDUMP_USE_ARCH_TIMESTAMP"));
+}
+
+TEST(FindingCode, AnonymousCodeWithoutBytesIsAGapAndDecodingGoesOn) {
+  Stage stage;
+  stage.exec(task, "prog", first);
+  stage.add(task, sideband::Mapping{0x5000, 0x1000, 0, "//anon"});
+  stage.run(10, task, {{.start = 0x5000}});
+  stage.truth.clear();
+  stage.run(10, task, {first});
+  stage.finish();
+  const Outcome flow = stage.run("hwtrace flow t.data --fields machine,vcpu,pid,tid,time,ip");
+  EXPECT_EQ(flow.out, stage.truth);
+  EXPECT_THAT(flow.err, HasSubstr("at 5000: the recording has no copy of the code in //anon"));
+}
+
+}  // namespace
+}  // namespace hwtrace::test
