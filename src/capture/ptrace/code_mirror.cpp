@@ -6,7 +6,6 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/bytes.h"
 #include "base/fail.h"
@@ -16,10 +15,6 @@ namespace hwtrace::capture {
 namespace {
 
 constexpr Address page_of(Address address) { return address & ~(CodeMirror::page_size - 1); }
-
-UniqueFd open_process_memory(pid_t pid) {
-  return UniqueFd(open(fmt::format("/proc/{}/mem", pid).c_str(), O_RDONLY | O_CLOEXEC));
-}
 
 template <typename Map>
 void erase_pages(Map& pages, Address start, Address end) {
@@ -39,6 +34,10 @@ void for_each_page_part(Address start, std::size_t size, Visit visit) {
 }
 
 }  // namespace
+
+UniqueFd open_process_memory(pid_t pid) {
+  return UniqueFd(open(fmt::format("/proc/{}/mem", pid).c_str(), O_RDONLY | O_CLOEXEC));
+}
 
 bool CodeMirror::Region::continues(const Region& other) const {
   return inode == other.inode && is_module() == other.is_module() &&
@@ -64,6 +63,17 @@ CodeMirror::CodeMirror(const CodeMirror& parent, pid_t pid)
     fixed_ = parent.fixed_;
     recorded_ = parent.recorded_;
   }
+}
+
+void CodeMirror::start_again() {
+  memory_ = open_process_memory(any_thread());
+  const auto changed = std::exchange(changed_since_start_, std::nullopt);
+  if (!changed) refresh();
+  for (const auto& [start, end] : changed.value_or(Ranges())) {
+    erase_pages(recorded_, start, end);
+    refresh(start, end);
+  }
+  changed_since_start_.emplace();
 }
 
 std::size_t CodeMirror::read(Address address, std::span<std::uint8_t> to) const {
@@ -143,11 +153,17 @@ void CodeMirror::refresh(Address start, Address end) {
     }
     if (known >= region.end && (end <= region.start || start >= region.end)) continue;
     region.mapped_late = !before.empty() && threads_.size() > 1;
+    note_change(region.start, region.end);
     if (region.is_module()) add_module(region);
   }
 }
 
+void CodeMirror::note_change(Address start, Address end) {
+  if (changed_since_start_) changed_since_start_->emplace(start, end);
+}
+
 void CodeMirror::forget(Address start, Address end) {
+  note_change(start, end);
   erase_pages(fixed_, start, end);
   if (on_stale) on_stale(start, end);
 }
@@ -258,6 +274,7 @@ void CodeMirror::publish(Address address, Bytes code) {
 
 void CodeMirror::record_copy(Address start, std::vector<std::uint8_t> bytes) {
   for_each_page_part(start, bytes.size(), [&](Address page, auto offset, auto done, auto size) {
+    note_change(page, page + page_size);
     auto& recorded = recorded_[page];
     auto updated = recorded ? std::make_shared<Page>(*recorded) : std::make_shared<Page>();
     std::copy_n(&bytes[done], size, updated->begin() + offset);

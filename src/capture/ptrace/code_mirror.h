@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "base/bytes.h"
 #include "base/unique_fd.h"
@@ -13,6 +14,9 @@
 #include "pt/gate.h"
 
 namespace hwtrace::capture {
+
+// Fails if the process hides its memory from its owner.
+UniqueFd open_process_memory(pid_t pid);
 
 // Reads the code of one address space, and keeps the recording's view of it true: a file is named
 // when it is mapped, and any other code, or code that differs from its file, is copied before it
@@ -32,6 +36,9 @@ class CodeMirror {
   CodeMirror(Recorder& recorder, pid_t pid);
   // For a child that has a copy of its parent's memory.
   CodeMirror(const CodeMirror& parent, pid_t pid);
+
+  // Goes on with a process that is as this one was at the first call. Its thread has been added.
+  void start_again();
 
   // The code in a range is gone, or is not what fetch() gave.
   std::function<void(Address start, Address end)> on_stale;
@@ -77,6 +84,7 @@ class CodeMirror {
 
  private:
   using Page = std::array<std::uint8_t, page_size>;
+  using Ranges = std::set<std::pair<Address, Address>>;
   using Pages = std::map<Address, std::shared_ptr<const Page>>;
 
   struct Region : MemoryRegion {
@@ -91,6 +99,7 @@ class CodeMirror {
   pid_t any_thread() const { return threads_.empty() ? first_pid_ : threads_.begin()->first; }
   const Region* region_at(Address address) const;
   bool has_code_in(Address start, Address end) const;
+  void note_change(Address start, Address end);
   void forget(Address start, Address end);
   void add_module(const Region& region);
   std::shared_ptr<const Page> read_page(Address page) const;
@@ -107,6 +116,7 @@ class CodeMirror {
   Address hidden_ = no_address;
   Pages fixed_;     // memory that cannot change without a system call
   Pages recorded_;  // what a decoder will see
+  std::optional<Ranges> changed_since_start_;
   pt::Gate gate_;
   std::atomic<std::uint64_t> version_ = 0;
 };

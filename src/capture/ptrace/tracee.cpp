@@ -27,10 +27,16 @@ bool Registers::restarts_syscall() const {
   return in_syscall() && ((error >= 512 && error <= 514) || error == 516);
 }
 
+const long Tracee::usual_options = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE |
+                                   PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC |
+                                   PTRACE_O_TRACEEXIT;
+
 int Tracee::seize() const {
-  constexpr long options = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK |
-                           PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT;
-  return ::ptrace(PTRACE_SEIZE, tid_, 0L, options) == 0 ? 0 : errno;
+  return ::ptrace(PTRACE_SEIZE, tid_, 0L, usual_options) == 0 ? 0 : errno;
+}
+
+void Tracee::set_options(long options) const {
+  ptrace_request(PTRACE_SETOPTIONS, tid_, 0L, options);
 }
 
 void Tracee::interrupt() const { ::ptrace(PTRACE_INTERRUPT, tid_, 0L, 0L); }

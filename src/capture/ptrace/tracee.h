@@ -27,6 +27,8 @@ struct TraceeGone {};
 // The ptrace requests for one thread. All but interrupt() need it stopped, and throw TraceeGone.
 class Tracee {
  public:
+  static const long usual_options;
+
   explicit Tracee(pid_t tid) : tid_(tid) {}
 
   pid_t tid() const { return tid_; }
@@ -36,6 +38,7 @@ class Tracee {
   // Makes it stop soon; if it is stopped now, before it runs its next instruction.
   void interrupt() const;
   void detach() const;
+  void set_options(long options) const;
 
   void run(int signal = 0) const;
   void run_to_syscall(int signal = 0) const;  // its entry or its exit

@@ -10,31 +10,11 @@
 #include "base/fail.h"
 #include "capture/clock.h"
 #include "capture/controls.h"
-#include "capture/launch.h"
 #include "capture/ptrace/refusals.h"
+#include "capture/ptrace/start.h"
 
 namespace hwtrace::capture {
 namespace {
-
-// Runs a seized child until it has called exec. Returns its status if it ended first.
-std::optional<int> run_to_exec(const Tracee& child) {
-  for (int status = 0;;) {
-    if (waitpid(child.tid(), &status, __WALL) < 0) {
-      if (errno == EINTR) continue;
-      fail_errno("cannot wait for the command");
-    }
-    if (!WIFSTOPPED(status)) return status;
-    if (ptrace_event_of(status) == PTRACE_EVENT_EXEC) return std::nullopt;
-    child.run(ptrace_event_of(status) == 0 ? WSTOPSIG(status) : 0);
-  }
-}
-
-void kill_and_reap(pid_t pid) {
-  kill(pid, SIGKILL);
-  for (int status = 0; waitpid(pid, &status, __WALL) > 0 && WIFSTOPPED(status);) {
-    ptrace(PTRACE_CONT, pid, 0L, 0L);
-  }
-}
 
 std::uint64_t clone_flags(const Registers& registers, const CodeMirror& memory) {
   switch (registers.orig_rax) {
@@ -79,30 +59,13 @@ void Tracer::start() {
     if (const auto pid = recorder_.options().pid) return attach(*pid);
     launch();
   } catch (const TraceeGone&) {
-    if (threads_.empty()) fail("the command was killed as it started");
+    // Its exit is reported next.
   }
 }
 
 void Tracer::launch() {
-  Launch child(recorder_.options().command);
-  if (const std::string reason = why_privileged(child.program()); !reason.empty()) {
-    fail("cannot trace {}: it {}, and would lose its privileges; record it as root",
-         child.program(), reason);
-  }
-  const Tracee tracee(child.pid());
-  if (const int error = tracee.seize()) fail_with_errno(error, "cannot trace the command");
-  child.release();
-  const bool ended = run_to_exec(tracee).has_value();
-  child.check_exec();
-  if (ended) throw TraceeGone{};
-  target_ = child.pid();
+  target_ = start_traced(recorder_.options().command).tid();
   try {
-    if (!tracee.registers().runs_64_bit_code()) {
-      fail("cannot trace {}: it is a 32-bit program, which needs trace hardware", child.program());
-    }
-    if (!CodeMirror(recorder_, target_).readable()) {
-      fail("cannot trace {}: it is not readable; record it as root", child.program());
-    }
     begin_recording();
   } catch (...) {
     kill_and_reap(target_);  // it has not run an instruction
@@ -126,6 +89,22 @@ void Tracer::attach(pid_t pid) {
   process->code.refresh();
   for (const pid_t tid : tids) Tracee(tid).interrupt();
 }
+
+void Tracer::follow_copy(pid_t pid) {
+  target_ = pid;
+  launched_ = true;
+  target_ended_ = stopping_ = false;
+  if (!copied_) {
+    waker_.emplace();
+    begin_recording();
+    copied_ = std::make_shared<Process>(recorder_, pid);
+  }
+  Thread& thread = add_thread({.pid = pid, .tid = pid}, copied_);
+  copied_->code.start_again();
+  proceed(thread, thread.tracee.registers());
+}
+
+void Tracer::prepare_copies(Injector& original) { share_with(*copied_, original); }
 
 void Tracer::begin_recording() {
   recorder_.begin(recorder_.controls().unit_format());

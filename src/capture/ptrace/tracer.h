@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "capture/ptrace/injector.h"
 #include "capture/ptrace/thread.h"
 #include "capture/ptrace/waker.h"
 
@@ -24,6 +25,11 @@ class Tracer : public Source {
   void flush() override;
   void stop() override;
 
+  // In place of start(), again and again: follows a seized and stopped copy of one process.
+  void follow_copy(pid_t pid);
+  // After each stop(): gives that process what its next copy needs to start warm.
+  void prepare_copies(Injector& original);
+
   // From any thread: makes the thread stop soon, and so leave its Runner.
   void request_stop_of(pid_t tid);
 
@@ -34,6 +40,7 @@ class Tracer : public Source {
 
  private:
   virtual std::unique_ptr<Runner> make_runner(Thread& /*thread*/) { return nullptr; }
+  virtual void share_with(Process& /*copied*/, Injector& /*original*/) {}
   // Throws if attaching could harm the process.
   virtual void check_attach(pid_t /*pid*/) const {}
 
@@ -72,6 +79,7 @@ class Tracer : public Source {
   std::map<pid_t, int> early_stops_;  // of children that their parents have yet to report
   std::mutex requests_mutex_;
   std::vector<pid_t> stop_requests_;
+  std::shared_ptr<Process> copied_;
   pid_t target_ = -1;
   bool launched_ = false;
   bool target_ended_ = false;

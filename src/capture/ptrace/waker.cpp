@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/fail.h"
+#include "capture/ptrace/start.h"
 
 namespace hwtrace::capture {
 namespace {
@@ -30,11 +31,7 @@ namespace {
 
 Waker::Waker() { spawn(); }
 
-Waker::~Waker() {
-  kill(pid_, SIGKILL);
-  int status = 0;
-  while (waitpid(pid_, &status, __WALL) > 0 ? WIFSTOPPED(status) : errno == EINTR) continue;
-}
+Waker::~Waker() { kill_and_reap(pid_); }
 
 void Waker::spawn() {
   sigset_t all;
@@ -50,8 +47,7 @@ void Waker::spawn() {
   pid_ = child;
   if (ptrace(PTRACE_SEIZE, child, 0L, 0L) == 0) return;
   const int refusal = errno;
-  kill(child, SIGKILL);
-  waitpid(child, nullptr, 0);
+  kill_and_reap(child);
   fail_with_errno(refusal,
                   "cannot use ptrace (is hwtrace under a debugger, or in a sandbox that bans it?)");
 }

@@ -35,14 +35,14 @@ gid_t effective_group_of(pid_t tid) {
 }  // namespace
 
 SharedMemory::SharedMemory(Injector& target, pid_t pid, std::size_t size, Address hint, Use use)
-    : size_(size) {
+    : size_(size), use_(use) {
   void* const local = mmap(nullptr, size + private_tail, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (local == MAP_FAILED) fail_errno("the recorder has no room for its code cache");
   view_.local = static_cast<std::uint8_t*>(local);
   try {
-    std::int64_t remote = share_segment(target, hint, use);
-    if (remote < 0) remote = share_file(target, pid, hint, use);
+    std::int64_t remote = share_segment(target, hint);
+    if (remote < 0) remote = share_file(target, pid, hint);
     if (remote < 0) fail_with_errno(-remote, "it cannot map the code cache");
     view_.remote = remote;
     for (const std::uint64_t advice : {MADV_DONTFORK, MADV_DONTDUMP}) {
@@ -62,29 +62,41 @@ void SharedMemory::unmap_from(Injector& target) const {
 }
 
 // A System V segment takes no descriptor in the target, and no limit on file sizes applies to it.
-std::int64_t SharedMemory::share_segment(Injector& target, Address hint, Use use) {
+std::int64_t SharedMemory::share_segment(Injector& target, Address hint) {
   if (!shares_ipc_namespace(target.tid())) return -EXDEV;
-  const int id = shmget(IPC_PRIVATE, size_, SHM_NORESERVE | 0700);
-  if (id < 0) return -errno;
-  const bool attached = shmat(id, view_.local, SHM_REMAP) == view_.local;
-  shmctl(id, IPC_RMID, nullptr);  // it lasts while it is attached
-  shmid_ds segment{};
-  if (!attached || shmctl(id, IPC_STAT, &segment) != 0) return -EIO;
+  segment_ = shmget(IPC_PRIVATE, size_, SHM_NORESERVE | 0700);
+  if (segment_ < 0) return -errno;
+  const bool attached = shmat(segment_, view_.local, SHM_REMAP) == view_.local;
+  shmctl(segment_, IPC_RMID, nullptr);  // it lasts while it is attached
+  if (!attached) return -ENOMEM;
+  const std::int64_t remote = attach_segment(target, hint);
+  return remote == -EINVAL ? attach_segment(target, 0) : remote;
+}
 
-  // A target of another user gets in by its group, and only for now.
-  segment.shm_perm.gid = effective_group_of(target.tid());
-  if (geteuid() == 0) segment.shm_perm.mode = use == Use::code ? 0750 : 0760;
-  shmctl(id, IPC_SET, &segment);
-  const std::uint64_t flags = use == Use::code ? SHM_RDONLY | SHM_EXEC : 0;
-  std::int64_t remote = target.call(SYS_shmat, {std::uint64_t(id), hint, flags});
-  if (remote == -EINVAL) remote = target.call(SYS_shmat, {std::uint64_t(id), 0, flags});
-  segment.shm_perm.mode = 0;
-  shmctl(id, IPC_SET, &segment);
+// Anyone may attach only for now, and a target of another user gets in by its group.
+std::int64_t SharedMemory::attach_segment(Injector& target, Address address) const {
+  shmid_ds status{};
+  if (shmctl(segment_, IPC_STAT, &status) != 0) return -errno;
+  const bool code = use_ == Use::code;
+  status.shm_perm.gid = effective_group_of(target.tid());
+  status.shm_perm.mode = geteuid() != 0 ? 0700 : code ? 0750 : 0760;
+  shmctl(segment_, IPC_SET, &status);
+  const std::uint64_t flags = code ? SHM_RDONLY | SHM_EXEC : 0;
+  const std::int64_t remote = target.call(SYS_shmat, {std::uint64_t(segment_), address, flags});
+  status.shm_perm.mode = 0400;
+  shmctl(segment_, IPC_SET, &status);
   return remote;
 }
 
+void SharedMemory::bequeath(Injector& parent) {
+  if (std::exchange(bequeathed_, true)) return;
+  const std::int64_t remote = attach_segment(parent, view_.remote);
+  if (remote < 0) fail_with_errno(-remote, "cannot keep the code cache in System V shared memory");
+  parent.call(SYS_madvise, {view_.remote, size_, MADV_DONTDUMP});
+}
+
 // For a target in a container.
-std::int64_t SharedMemory::share_file(Injector& target, pid_t pid, Address hint, Use use) {
+std::int64_t SharedMemory::share_file(Injector& target, pid_t pid, Address hint) {
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < size_) return -EFBIG;
   // Any short text serves as its name, such as the code that is known to be there.
@@ -97,7 +109,7 @@ std::int64_t SharedMemory::share_file(Injector& target, pid_t pid, Address hint,
       fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK) == 0 && ftruncate(file.get(), size_) == 0 &&
       mmap(view_.local, size_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(), 0) !=
           MAP_FAILED;
-  const std::uint64_t access = PROT_READ | (use == Use::code ? PROT_EXEC : PROT_WRITE);
+  const std::uint64_t access = PROT_READ | (use_ == Use::code ? PROT_EXEC : PROT_WRITE);
   const std::int64_t remote =
       mapped ? target.call(SYS_mmap, {hint, size_, access, MAP_SHARED, std::uint64_t(theirs), 0})
              : -errno;

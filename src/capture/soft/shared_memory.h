@@ -1,6 +1,6 @@
 #pragma once
 
-#include "capture/soft/injector.h"
+#include "capture/ptrace/injector.h"
 #include "capture/soft/runtime.h"
 
 namespace hwtrace::capture::soft {
@@ -18,13 +18,19 @@ class SharedMemory {
   ~SharedMemory();
 
   const SharedView& view() const { return view_; }
+  // Maps it at the same address in another process, once, where children do inherit it.
+  void bequeath(Injector& parent);
   void unmap_from(Injector& target) const;
 
  private:
-  std::int64_t share_segment(Injector& target, Address hint, Use use);
-  std::int64_t share_file(Injector& target, pid_t pid, Address hint, Use use);
+  std::int64_t share_segment(Injector& target, Address hint);
+  std::int64_t attach_segment(Injector& target, Address address) const;
+  std::int64_t share_file(Injector& target, pid_t pid, Address hint);
 
   std::size_t size_;
+  Use use_;
+  int segment_ = -1;
+  bool bequeathed_ = false;
   SharedView view_;
 };
 

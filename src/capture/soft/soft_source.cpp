@@ -27,6 +27,12 @@ class SoftTracer final : public Tracer {
     return config;
   }
 
+  void share_with(Process& copied, Injector& original) override {
+    if (auto* translations = static_cast<soft::Translations*>(copied.translations.get())) {
+      translations->bequeath(original);
+    }
+  }
+
   // The filters of a container bind the recorder too, which needs the same system calls.
   void check_attach(pid_t pid) const override {
     for (const pid_t tid : threads_of(pid)) {

@@ -103,6 +103,11 @@ Context Translations::take_context() {
   return context;
 }
 
+void Translations::bequeath(Injector& parent) {
+  memory_.bequeath(parent);
+  for (SharedMemory& memory : context_memory_) memory.bequeath(parent);
+}
+
 void Translations::unmap_from(Injector& target) const {
   for (const SharedMemory& memory : context_memory_) memory.unmap_from(target);
   memory_.unmap_from(target);

@@ -27,6 +27,8 @@ class Translations {
   // The threads that are in the cache.
   std::map<pid_t, Context>& inside() { return inside_; }
 
+  // Maps it all into the process that this one was forked from, for its later children.
+  void bequeath(Injector& parent);
   // No thread may be inside.
   void unmap_from(Injector& target) const;
 

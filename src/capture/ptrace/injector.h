@@ -4,7 +4,7 @@
 
 #include "capture/ptrace/tracee.h"
 
-namespace hwtrace::capture::soft {
+namespace hwtrace::capture {
 
 // Makes a stopped thread run system calls for the recorder, and then puts its state back. The
 // thread stops once more before it runs any instruction of its own.
@@ -32,4 +32,4 @@ class Injector {
   bool gone_ = false;
 };
 
-}  // namespace hwtrace::capture::soft
+}  // namespace hwtrace::capture

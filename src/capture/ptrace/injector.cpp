@@ -1,4 +1,4 @@
-#include "capture/soft/injector.h"
+#include "capture/ptrace/injector.h"
 
 #include <sys/ptrace.h>
 #include <sys/wait.h>
@@ -8,7 +8,7 @@
 
 #include "base/fail.h"
 
-namespace hwtrace::capture::soft {
+namespace hwtrace::capture {
 
 Injector::Injector(const Tracee& tracee, Address syscall_at)
     : tracee_(tracee),
@@ -39,6 +39,8 @@ std::int64_t Injector::call(long number, const std::array<std::uint64_t, 6>& arg
   tracee_.set_registers(registers);
   run_to_syscall_stop();
   run_to_syscall_stop();
+  siginfo_t report{};
+  waitid(P_PID, tid(), &report, WSTOPPED | WNOHANG | __WALL);  // the thread may stay here for long
   return static_cast<std::int64_t>(tracee_.registers().rax);
 }
 
@@ -61,4 +63,4 @@ void Injector::run_to_syscall_stop() {
   }
 }
 
-}  // namespace hwtrace::capture::soft
+}  // namespace hwtrace::capture
