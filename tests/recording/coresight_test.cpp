@@ -1,0 +1,127 @@
+// ETMv4 traces put together packet by packet, so that the truth is known by construction.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include "recording/stage.h"
+
+namespace hwtrace::test {
+namespace {
+
+using testing::HasSubstr;
+
+// main:   nop; bl helper; cbz x0, main; svc 0; b .
+// helper: nop; ret
+const std::string code = packed(0xd503201fU, 0x94000004U, 0xb4ffffc0U, 0xd4000001U, 0x14000000U,
+                                0xd503201fU, 0xd65f03c0U);
+constexpr Address main_start = 0x1000;
+constexpr std::uint64_t context_ids = 1 << 6;
+
+const std::string start_of_trace = std::string(11, '\0') + packed('\x80', '\x01', '\0');
+const std::string taken = "\xf7";
+const std::string not_taken = "\xf6";
+
+std::string address_bytes(Address address) {
+  return packed((address >> 2 & 0x7f) | (address >> 9 & 0x7f) << 8 | (address & ~0xffffUL));
+}
+std::string address(Address at) { return "\x9d" + address_bytes(at); }
+std::string trace_on(Address at, std::int32_t tid) {
+  return "\x04\x85" + address_bytes(at) + "\xb0" + packed(tid);
+}
+
+// Twice through the loop, and into the system call.
+std::string one_run(std::int32_t tid) {
+  const std::string call = taken + taken + address(main_start + 8);
+  return trace_on(main_start, tid) + call + taken + call + not_taken + "\x06\x05" +
+         address(main_start + 16);
+}
+
+std::string rows_of_run(const std::string& prefix) {
+  std::string rows;
+  for (const char* row :
+       {"1000", "1004", "1014", "1018", "1008", "1000", "1004", "1014", "1018", "1008", "100c"}) {
+    rows += prefix + row + "\n";
+  }
+  return rows;
+}
+
+// 16-byte frames in which each begins with the id, and keeps its even bytes' low bits in the last.
+std::string framed(std::uint8_t trace_id, std::string data) {
+  data.resize((data.size() + 13) / 14 * 14, '\x70');  // "ignore" packets
+  std::string frames;
+  for (std::size_t at = 0; at < data.size(); at += 14) {
+    std::string frame = static_cast<char>(trace_id << 1 | 1) + data.substr(at, 14) + '\0';
+    for (unsigned i = 2; i < 15; i += 2) {
+      frame[15] = static_cast<char>(frame[15] | (frame[i] & 1) << i / 2);
+      frame[i] &= ~1;
+    }
+    frames += frame;
+  }
+  return frames;
+}
+
+struct ArmSnapshot : Workspace {
+  ArmSnapshot(const std::string& trace, const std::string& format) {
+    write("snapshot.ini",
+          "[device_list]\ndevice0=cpu.ini\ndevice1=unit.ini\n[trace]\nmetadata=trace.ini\n");
+    write("trace.ini", "[trace_buffers]\nbuffers=b\n[b]\nname=ETB\nfile=trace.bin\nformat=" +
+                           format + "\n[source_buffers]\nETM=ETB\n[core_trace_sources]\ncpu=ETM\n");
+    write(
+        "cpu.ini",
+        "[device]\nname=cpu\nclass=core\ntype=Cortex-A53\n[dump]\nfile=code.bin\naddress=0x1000\n");
+    write("unit.ini",
+          "[device]\nname=ETM\nclass=trace_source\ntype=ETM4\n[regs]\nTRCCONFIGR(id:0x4)=0x40\n"
+          "TRCTRACEIDR=0x10\nTRCIDR0=0x28000EA1\nTRCIDR1=0x4100F433\nTRCIDR2=0x488\n");
+    write("code.bin", code);
+    write("trace.bin", trace);
+  }
+};
+
+TEST(CoreSight, ASnapshotGivesInstructionsBranchesAndThreads) {
+  const std::string trace = start_of_trace + one_run(7) + one_run(8);
+  for (const auto& [bytes, format] :
+       {std::pair{trace, "source_data"}, {framed(0x10, trace), "coresight"}}) {
+    const ArmSnapshot snapshot(bytes, format);
+    EXPECT_EQ(snapshot.output_of("hwtrace flow . --strict --fields tid,ip"),
+              rows_of_run("7\t") + rows_of_run("8\t"));
+    EXPECT_EQ(snapshot.output_of("hwtrace coverage . --format edges --fields from,to,count | sort"),
+              "1004\t1014\t4\n1008\t1000\t2\n1008\t100c\t2\n1018\t1008\t4\n");
+    EXPECT_EQ(snapshot.output_of(
+                  "hwtrace flow . --tid 8 --branches --fields kind | uniq | tail -3 | xargs"),
+              "call return syscall\n");
+  }
+}
+
+TEST(CoreSight, AnOverflowIsAGapThatNoEdgeCrosses) {
+  const std::string overflow = packed('\0', '\x05');
+  const ArmSnapshot snapshot(start_of_trace + trace_on(main_start, 7) + taken + taken + overflow +
+                                 start_of_trace + one_run(7),
+                             "source_data");
+  const Outcome edges = snapshot.run(
+      "hwtrace coverage . --strict --format edges --fields from,to,count | grep ^1018");
+  EXPECT_EQ(edges.out, "1018\t1008\t2\n");
+  EXPECT_THAT(edges.err, HasSubstr("(overflow)"));
+}
+
+TEST(CoreSight, PerfDataGoesByTraceIdAndContextId) {
+  TraceFormat format{.per_cpu = true, .config = 1 << 14};
+  for (const std::uint64_t cpu : {0, 1}) {
+    format.coresight_units.push_back({recording::perf::etm4_magic, cpu, 7, context_ids,
+                                      0x10 + 2 * cpu, 0x28000ea1, 0x4100f433, 0x488, 0, 0xcc});
+  }
+  Stage stage(format);
+  stage.write("code", code);
+  stage.add({7, 7}, sideband::Name{"first", true});
+  stage.add({7, 7}, sideband::Mapping{main_start, 0x1000, 0, stage.path("code")});
+  stage.add({7, 8}, sideband::Fork{7, 7});
+  stage.add({7, 7}, sideband::HardwareId{0x33}, 1);
+  stage.write_trace(0, text_bytes(framed(0x10, start_of_trace + one_run(7)) +
+                                  framed(0x33, start_of_trace + one_run(8))));
+  stage.finish();
+  EXPECT_EQ(
+      stage.output_of("hwtrace flow t.data --strict --fields cpu,pid,tid,comm,ip | sort -s -k1,1"),
+      rows_of_run("0\t7\t7\tfirst\t") + rows_of_run("1\t7\t8\tfirst\t"));
+}
+
+}  // namespace
+}  // namespace hwtrace::test
