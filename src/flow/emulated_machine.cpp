@@ -53,6 +53,10 @@ EmulatedMachine::EmulatedMachine(const recording::Recording& recording,
                                  const SuppliedCode& supplied, const Machine& sideband)
     : sideband_(sideband), rate_(recording.rate), kernel_names_(&sideband.kernel().space()) {
   for (const recording::PrivateRecord& record : recording.private_records) read(record);
+  const auto first_mapping = std::ranges::find_if(recording.changes, [](const auto& change) {
+    return !change.kernel && std::holds_alternative<recording::FileMapping>(change.what);
+  });
+  if (first_mapping != recording.changes.end()) agent_start_ = first_mapping->time;
   const image::Kallsyms& kallsyms = sideband.kernel().kallsyms();
   unnamed_code_ = &catalog_.make<image::TableModule>("[guest]");
   nested_code_ = &catalog_.make<image::TableModule>("[nested.guest]");
@@ -107,9 +111,10 @@ void EmulatedMachine::place_vmlinux(const std::shared_ptr<const image::ElfFile>&
 // The mappings of the process that ran a page, if the agent was there to name it.
 const image::AddressSpace* EmulatedMachine::process_of(const PageMapping& page) const {
   Nanoseconds until = end_of_time;
-  const Machine::Thread thread =
-      sideband_.running_on(page.vcpu, rate_.to_nanoseconds(page.time), until);
-  return thread.pid > 0 && thread.pid < recording::first_unnamed_tid ? thread.space : nullptr;
+  const Nanoseconds time = rate_.to_nanoseconds(page.time);
+  if (time < agent_start_) return nullptr;
+  const image::AddressSpace* space = sideband_.running_on(page.vcpu, time, until).space;
+  return space != &sideband_.unknown_space() ? space : nullptr;
 }
 
 void EmulatedMachine::build(Space& space) const {

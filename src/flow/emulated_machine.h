@@ -50,6 +50,7 @@ class EmulatedMachine {
 
   const Machine& sideband_;
   TickRate rate_;
+  Nanoseconds agent_start_ = end_of_time;
   image::Catalog catalog_;
   image::FileFinder finder_;
   const image::Module* unnamed_code_ = nullptr;

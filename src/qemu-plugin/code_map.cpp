@@ -70,6 +70,11 @@ Ticks CodeMap::begin_change(Address address) {
   return last_change_ = guest_ticks();
 }
 
+void CodeMap::forget(std::uint32_t space) {
+  const std::lock_guard lock(mutex_);
+  mapped_.erase(mapped_.lower_bound({space, 0}), mapped_.lower_bound({space + 1, 0}));
+}
+
 void CodeMap::retell() {
   const std::lock_guard lock(mutex_);
   ++telling_;

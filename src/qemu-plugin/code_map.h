@@ -51,6 +51,7 @@ class CodeMap {
   // nothing else was ever there.
   Ticks record(std::int32_t vcpu, KnownPages& known, Address address, std::uint32_t space,
                CodePage& page);
+  void forget(std::uint32_t space);
   // No code was replaced after this time.
   Ticks last_change() const { return last_change_; }
   // Has each user page recorded once more, when it next runs.

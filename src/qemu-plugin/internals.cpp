@@ -66,8 +66,8 @@ struct Qemu {
       qemu_symbol<void(std::uint64_t, void*, std::uint64_t, bool)>("cpu_physical_memory_rw");
   std::uint64_t (*find_code)(Registers*, Address, void**) =
       qemu_symbol<std::uint64_t(Registers*, Address, void**)>("get_page_addr_code_hostp");
-  int (*access_virtual)(void*, Address, void*, std::size_t, bool) =
-      qemu_symbol<int(void*, Address, void*, std::size_t, bool)>("cpu_memory_rw_debug");
+  std::uint64_t (*physical_page)(void*, Address) =
+      qemu_symbol<std::uint64_t(void*, Address)>("cpu_get_phys_page_debug");
   std::size_t registers_offset = saved_offset("env.regs");
   std::size_t vmcb_offset = saved_offset("env.vm_vmcb") - registers_offset;
 
@@ -180,9 +180,11 @@ const std::uint8_t* EmulatedCpu::host_page(Address address) const {
   return static_cast<const std::uint8_t*>(host);
 }
 
-void EmulatedCpu::read_virtual(Address address, std::span<char> to) const {
+std::optional<std::uint64_t> EmulatedCpu::physical_address(Address address) const {
   void* cpu = reinterpret_cast<char*>(registers_) - qemu().registers_offset;
-  qemu().access_virtual(cpu, address, to.data(), to.size(), false);
+  const std::uint64_t offset = address & low_bits(12);
+  const std::uint64_t page = qemu().physical_page(cpu, address - offset);
+  return page != ~std::uint64_t{0} ? std::optional(page + offset) : std::nullopt;
 }
 
 Hooks* EmulatedCpu::running_here() { return current_hooks; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "hwtrace/types.h"
 
@@ -71,8 +72,7 @@ class EmulatedCpu {
   // Where QEMU keeps a page of code that it has just read; null if that is not RAM or ROM.
   const std::uint8_t* host_page(Address address) const;
 
-  // Leaves `to` as it is where nothing is mapped.
-  void read_virtual(Address address, std::span<char> to) const;
+  std::optional<std::uint64_t> physical_address(Address address) const;
 
   // The hooks of the vCPU that this thread is running, if any.
   static Hooks* running_here();

@@ -5,6 +5,7 @@
 
 #include "capture/qemu/channel.h"
 #include "qemu-plugin/code_map.h"
+#include "qemu-plugin/linux_tasks.h"
 #include "qemu-plugin/tasks.h"
 
 namespace hwtrace::plugin {
@@ -20,7 +21,7 @@ class Machine {
   CodeMap& code() { return code_; }
   AddressSpaces& spaces() { return spaces_; }
   Threads& threads() { return threads_; }
-  ThreadNames& names() { return names_; }
+  LinuxTasks& linux_tasks() { return linux_tasks_; }
 
   // Acts on the recorder's messages. If the gate is newer than `gate_version`, updates both.
   void listen(pt::Gate& gate, unsigned& gate_version);
@@ -34,9 +35,9 @@ class Machine {
   capture::qemu::Channel channel_;
   capture::qemu::Settings settings_;
   CodeMap code_{channel_};
-  AddressSpaces spaces_;
+  AddressSpaces spaces_{[this](std::uint32_t space) { code_.forget(space); }};
   Threads threads_;
-  ThreadNames names_;
+  LinuxTasks linux_tasks_;
   std::atomic<bool> stopping_ = false;
   std::mutex mutex_;
   pt::Gate gate_;

@@ -37,6 +37,7 @@ AddressSpaces::Space* AddressSpaces::find_living(const Paging& paging) {
   }
   const auto twin = spaces_.find({paging.vmcb, paging.cr3 ^ table_size});
   if (twin != spaces_.end() && twin->second.number == space.number) spaces_.erase(twin);
+  on_end_(space.number);
   spaces_.erase(found);
   return nullptr;
 }
@@ -88,17 +89,6 @@ std::uint32_t Threads::take_near(std::uint64_t stack) {
   const auto found = waiting_.lower_bound(stack - slack);
   if (found == waiting_.end() || found->first > stack + slack) return 0;
   return waiting_.extract(found).mapped();
-}
-
-bool ThreadNames::is_named(const EmulatedCpu& cpu, Address task, const char* name) {
-  if (offset_ == std::string_view::npos) {
-    std::array<char, 8192> fields{};
-    cpu.read_virtual(task, fields);
-    offset_ = std::string_view(fields.data(), fields.size()).find("swapper");
-  }
-  std::array<char, 17> own{};
-  if (offset_ != std::string_view::npos) cpu.read_virtual(task + offset_, std::span(own).first(16));
-  return std::string_view(own.data()) == name;
 }
 
 }  // namespace hwtrace::plugin

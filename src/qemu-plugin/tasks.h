@@ -1,9 +1,8 @@
 #pragma once
 
-#include <atomic>
+#include <functional>
 #include <map>
 #include <mutex>
-#include <string_view>
 
 #include "qemu-plugin/internals.h"
 
@@ -29,6 +28,9 @@ struct SpaceNumbers {
 // and by the top-level entry through which it first ran user code.
 class AddressSpaces {
  public:
+  explicit AddressSpaces(std::function<void(std::uint32_t space)> on_end)
+      : on_end_(std::move(on_end)) {}
+
   // A vCPU goes from one CR3 to another.
   SpaceNumbers enter(const Paging& from, const Paging& to);
   void ran_user_code(const Paging& paging, const Registers& registers);
@@ -42,6 +44,7 @@ class AddressSpaces {
 
   Space* find_living(const Paging& paging);
 
+  std::function<void(std::uint32_t)> on_end_;
   std::mutex mutex_;
   std::map<Paging, Space> spaces_;
   std::map<std::uint64_t, std::uint32_t> kernels_;  // by VMCB
@@ -62,16 +65,6 @@ class Threads {
   std::mutex mutex_;
   std::map<std::uint64_t, std::uint32_t> waiting_;
   std::uint32_t count_ = 0;
-};
-
-// Reads the names of Linux's threads. Its first threads are called "swapper", which shows where a
-// task_struct has its name.
-class ThreadNames {
- public:
-  bool is_named(const EmulatedCpu& cpu, Address task, const char* name);
-
- private:
-  std::atomic<std::size_t> offset_ = std::string_view::npos;
 };
 
 }  // namespace hwtrace::plugin

@@ -31,7 +31,7 @@ Vcpu::Vcpu(Machine& machine, unsigned index)
       registers_(cpu_.registers()),
       unit_(machine.settings().unit,
             [this](Bytes packets) { send(MessageKind::trace, last_stamp_, packets); }),
-      thread_(machine.threads().add()) {
+      thread_{machine.threads().add()} {
   machine_.code().attach(known_);
   machine_.listen(gate_, gate_version_);
   monitor_.set_wanted(machine_.settings().comm[0] == '\0');
@@ -87,8 +87,7 @@ void Vcpu::complete_branch(const Block& block, Address ip) {
       (settings.stamp_calls && changes_frame(block.kind))) {
     stamp();
   }
-  // An exec renames its thread before it returns to user mode.
-  if (block.kind == BranchKind::far_return) check_name();
+  if (block.kind == BranchKind::far_return && thread_.tid > 0 && paging_.vmcb == 0) follow_exec();
   update_state();
   // In 16-bit code a branch wraps around in its segment, which the trace does not show.
   monitor_.branch(block.kind, next, reachable ? ip : target);
@@ -195,26 +194,32 @@ void Vcpu::record_page(Address address, CodePage& page) {
 
 void Vcpu::follow_stack_switch() {
   if (stack_switch_) {
-    thread_ = machine_.threads().switch_stack(thread_, stack_switch_->old_stack,
-                                              registers_.stack_pointer());
+    thread_ = {machine_.threads().switch_stack(thread_.number, stack_switch_->old_stack,
+                                               registers_.stack_pointer())};
+    identify_thread();
     send(MessageKind::thread_switch, stack_switch_->time, bytes_of(thread_));
     stack_switch_.reset();
-    if (check_name()) monitor_.reach(position_);
+    if (machine_.settings().comm[0] != '\0') monitor_.reach(position_);
     unfiltered_ = unfiltered_ && unit_.enabled();
   }
   if (running_->switches_stack && registers_.in_kernel() && !registers_.in_guest()) {
     stack_switch_ = {stamp_unrounded(), registers_.stack_pointer()};
-    task_ = registers_.general[running_->task_register];
+    task_ = cpu_.physical_address(registers_.general[running_->task_register]);
     countdown_ = 0;
   }
 }
 
-// Returns whether the name matters.
-bool Vcpu::check_name() {
-  const char* wanted = machine_.settings().comm.data();
-  if (wanted[0] == '\0' || task_ == 0 || registers_.in_guest()) return false;
-  monitor_.set_wanted(machine_.names().is_named(cpu_, task_, wanted));
-  return true;
+void Vcpu::identify_thread() {
+  if (task_) machine_.linux_tasks().identify(*task_, thread_);
+  const std::string_view wanted = machine_.settings().comm.data();
+  if (!wanted.empty()) monitor_.set_wanted(wanted == thread_.name.data());
+}
+
+// An exec renames its thread before it returns to user mode.
+void Vcpu::follow_exec() {
+  const auto old_name = thread_.name;
+  identify_thread();
+  if (thread_.name != old_name) send(MessageKind::thread_name, stamp(), bytes_of(thread_));
 }
 
 // Time

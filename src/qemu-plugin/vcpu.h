@@ -102,7 +102,8 @@ class Vcpu final : public Hooks {
   void record_page(Address address, CodePage& page);
   void attend();
   void follow_stack_switch();
-  bool check_name();
+  void identify_thread();
+  void follow_exec();
   void report(Ticks now);
   Ticks stamp();
   Ticks stamp_unrounded();
@@ -141,8 +142,8 @@ class Vcpu final : public Hooks {
     std::uint64_t old_stack = 0;
   };
   std::optional<StackSwitch> stack_switch_;
-  std::uint32_t thread_;
-  Address task_ = 0;  // the guest kernel's structure for it
+  capture::qemu::ThreadIdentity thread_;
+  std::optional<std::uint64_t> task_;  // where the guest's kernel keeps it
   std::atomic<Activity> activity_ = Activity::paused;
   KnownPages known_;
 };

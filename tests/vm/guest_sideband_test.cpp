@@ -103,11 +103,11 @@ class ThreadNaming : public testing::Test {
 };
 
 TEST_F(ThreadNaming, TakesTimesFromThePluginAndIdsFromTheAgent) {
-  namer.plugin_switch(0, 0, 1);
-  namer.plugin_switch(0, 100, 2);
-  namer.plugin_switch(0, 200, 3);
-  namer.plugin_switch(0, 300, 4);
-  namer.plugin_switch(0, 400, 3);
+  namer.plugin_switch(0, 0, {1});
+  namer.plugin_switch(0, 100, {2});
+  namer.plugin_switch(0, 200, {3});
+  namer.plugin_switch(0, 300, {4});
+  namer.plugin_switch(0, 400, {3});
   namer.release(400);
   EXPECT_THAT(switches, ElementsAre());
   agent_reports(190, 42);

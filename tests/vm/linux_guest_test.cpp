@@ -4,6 +4,9 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
+#include <sstream>
 
 #include "base/bytes.h"
 #include "pt/encoder.h"
@@ -48,17 +51,25 @@ class FullLinuxGuest : public testing::Test {
     const std::string pid = printed(name);
     EXPECT_THAT(workspace.output_of("perf script -i hwtrace.data --no-itrace --show-task-events"),
                 HasSubstr(fmt::format("COMM exec: {0}:{1}/{1}", name, pid)));
-    // Each time that it comes onto a vCPU.
-    const std::string by_perf = workspace.output_of(fmt::format(
+    // By vCPU and time: whether it comes on or goes off.
+    using Moment = std::pair<int, Nanoseconds>;
+    std::map<Moment, std::string> switches;
+    std::istringstream by_perf(workspace.output_of(fmt::format(
         "perf script -i hwtrace.data --no-itrace --show-switch-events --ns -F tid,cpu,time | "
-        R"(awk '$1 == {} && $5 == "IN" {{ gsub(/[].:[]/, ""); printf "%d\t%s\n", $2, $3 }}' | )"
-        R"(sed 's/\t0*/\t/')",
-        pid));
-    ASSERT_GE(lines_of(by_perf).size(), 5U);
-    workspace.write("by-perf", by_perf);
-    EXPECT_EQ(workspace.output_of(fmt::format(
-                  "hwtrace flow --tid {} --fields vcpu,time | uniq | grep -Fxf by-perf", pid)),
-              by_perf);
+        "tr -d '[].:' | awk '$1 == {} {{ print $2, $3, $5 }}'",
+        pid)));
+    for (Moment at; by_perf >> at.first >> at.second;) by_perf >> switches[at];
+    ASSERT_GE(switches.size(), 10U);
+
+    std::set<Moment> stints;
+    std::istringstream by_us(
+        workspace.output_of("hwtrace flow --fields vcpu,time --tid " + pid + " | uniq"));
+    for (Moment at; by_us >> at.first >> at.second;) {
+      const auto next = switches.upper_bound(at);
+      ASSERT_TRUE(next != switches.begin() && std::prev(next)->second == "IN") << at.second;
+      stints.insert(std::prev(next)->first);
+    }
+    EXPECT_EQ(stints.size(), switches.size() / 2);
   }
 
   Workspace workspace;
@@ -68,9 +79,7 @@ class FullLinuxGuest : public testing::Test {
 TEST_F(FullLinuxGuest, TwoProgramsAtOneAddressRunUnderTheirOwnPids) {
   record("--agent virtio", "modprobe virtio_console; hwtrace-agent; alpha & beta; wait",
          fmt::format("-smp 2 {}", nested_cpu), "tsc=unstable");
-  EXPECT_EQ(workspace.output_of(
-                "hwtrace coverage --strict >/dev/null && hwtrace info | grep -c ' alpha$'"),
-            "1\n");
+  workspace.output_of("hwtrace coverage --strict");
 
   const auto alpha = stacks_of(printed("alpha"));
   EXPECT_EQ(count_ending_in(alpha, ";main;alpha_opens"), 5U);
@@ -78,7 +87,7 @@ TEST_F(FullLinuxGuest, TwoProgramsAtOneAddressRunUnderTheirOwnPids) {
   EXPECT_EQ(count_ending_in(alpha, ";main;alpha_sleeps;.*;hrtimer_nanosleep;do_nanosleep"), 5U);
   EXPECT_EQ(count_ending_in(alpha, "(beta|stack lost).*"), 0U);
   const auto beta = stacks_of(printed("beta"));
-  EXPECT_EQ(count_ending_in(beta, ";main;beta_asks;.*;do_syscall_64;__[a-z0-9]*_sys_newuname"), 7U);
+  EXPECT_EQ(count_ending_in(beta, ";main;beta_asks;.*;do_syscall_64;__do_sys_newuname"), 7U);
   EXPECT_EQ(count_ending_in(beta, ";main;beta_sleeps"), 7U);
   EXPECT_EQ(count_ending_in(beta, "(alpha|stack lost).*"), 0U);
 
@@ -88,7 +97,7 @@ TEST_F(FullLinuxGuest, TwoProgramsAtOneAddressRunUnderTheirOwnPids) {
 
 // An Intel CPU turns page-table isolation on, and the compressed kernel KASLR.
 TEST_F(FullLinuxGuest, WithoutTheAgentVmlinuxNamesTheKernelAndProcessesStayApart) {
-  record("",
+  record("--ring 32M",
          "alpha; beta; awk '$3 ~ /^(_stext|hrtimer_nanosleep)$/ { print $3, $1 }' /proc/kallsyms",
          "-kernel " + shell_quoted((rig_dir() / "vmlinuz").string()), "pti=on");
   const Address text = std::stoull(printed("_stext"), nullptr, 16);
@@ -97,11 +106,13 @@ TEST_F(FullLinuxGuest, WithoutTheAgentVmlinuxNamesTheKernelAndProcessesStayApart
       "objcopy --add-symbol hrtimer_nanosleep=.text:{:#x},global,function "
       "--add-symbol end=.text:{:#x},global,function {} vmlinux",
       function - text, function - text + 64, shell_quoted((rig_dir() / "vmlinux").string())));
-  // The programs sleep 5 and 7 times.
-  const std::string sleeps = workspace.output_of(
-      "hwtrace calls --strict --elf vmlinux --function hrtimer_nanosleep --depth 0 --fields pid | "
-      "uniq -c | awk '{ print $1 }' | xargs");
-  EXPECT_EQ(sleeps, "5 7\n");
+  for (const auto& [name, sleeps] : {std::pair("alpha", 5), std::pair("beta", 7)}) {
+    EXPECT_EQ(workspace.output_of(fmt::format(
+                  "hwtrace calls --strict --elf vmlinux --pid {} --function hrtimer_nanosleep "
+                  "--depth 0 --fields comm | uniq -c | xargs",
+                  printed(name))),
+              fmt::format("{} {}\n", sleeps, name));
+  }
 }
 
 TEST_F(FullLinuxGuest, TheRingHoldsThePathToAPanic) {

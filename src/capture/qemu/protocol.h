@@ -24,9 +24,10 @@ enum class MessageKind : std::uint32_t {
   page,           // recording::PageContent, then the bytes
   page_mapping,   // recording::PageMapping
   address_space,  // recording::SpaceBinding
-  thread_switch,  // the u32 number of the thread that runs from now on
+  thread_switch,  // the ThreadIdentity of the thread that runs from now on
+  thread_name,    // that of the running thread, which has a new name
   snapshot,       //
-  started,        // the u32 number of the vCPU's first thread
+  started,        // that of the vCPU's first thread
   finished,       // the vCPU sends nothing more
 };
 
@@ -34,6 +35,13 @@ struct MessageHeader {
   MessageKind kind{};
   std::int32_t vcpu = -1;
   Ticks time = 0;
+};
+
+struct ThreadIdentity {
+  std::uint32_t number = 0;  // the plugin's own
+  std::int32_t pid = -1;     // the rest is the guest's, where the plugin can read it
+  std::int32_t tid = -1;
+  std::array<char, 16> name{};
 };
 
 struct Settings {

@@ -41,6 +41,10 @@ SocketPair make_socket_pair(int type) {
   return {UniqueFd(ends[0]), UniqueFd(ends[1])};
 }
 
+qemu::ThreadIdentity thread_in(const qemu::Message& message) {
+  return Cursor(message.body, "the plugin's message").read<qemu::ThreadIdentity>();
+}
+
 class QemuSource final : public Source {
  public:
   explicit QemuSource(Recorder& recorder) : recorder_(recorder), options_(recorder.options()) {}
@@ -163,8 +167,9 @@ void QemuSource::take(const qemu::Message& message) {
       unfinished_.insert(vcpu);
       [[fallthrough]];
     case MessageKind::thread_switch:
-      return threads_->plugin_switch(
-          vcpu, time, Cursor(message.body, "the plugin's message").read<std::uint32_t>());
+      return threads_->plugin_switch(vcpu, time, thread_in(message));
+    case MessageKind::thread_name:
+      return threads_->plugin_name(time, thread_in(message));
     case MessageKind::trace:
       return buffers_.at(vcpu)->write(message.body);
     case MessageKind::page:
@@ -236,7 +241,7 @@ void QemuSource::stop() {
   threads_->release_all();
   channel_.reset();
   if (buffers_.empty()) recorder_.tell("QEMU started no emulated CPU, so there is no trace");
-  if (!options_.comm.empty() && !threads_->plugin_sees_switches()) {
+  if (!options_.comm.empty() && !threads_->plugin_reads_ids()) {
     recorder_.tell("--comm selected nothing: it needs a guest that boots 64-bit Linux");
   }
   if (agent_) agent_->tell_if_unheard();

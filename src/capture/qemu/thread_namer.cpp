@@ -1,5 +1,6 @@
 #include "capture/qemu/thread_namer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "recording/vm_records.h"
@@ -11,10 +12,20 @@ constexpr std::size_t max_reported_switches = 1 << 20;
 
 }  // namespace
 
-void ThreadNamer::plugin_switch(std::int32_t vcpu, Ticks time, std::uint32_t thread) {
+void ThreadNamer::plugin_switch(std::int32_t vcpu, Ticks time, const ThreadIdentity& thread) {
   const auto [entry, is_new] = vcpus_.try_emplace(vcpu);
   entry->second.waiting.push_back({time, thread});
   plugin_sees_switches_ |= !is_new;
+  if (thread.tid >= 0) plugin_name(time, thread);
+}
+
+// An agent reports each new name itself.
+void ThreadNamer::plugin_name(Ticks time, const ThreadIdentity& thread) {
+  plugin_reads_ids_ = true;
+  if (watermark_ != 0 || thread.tid == 0) return;
+  const std::string name(thread.name.begin(), std::ranges::find(thread.name, '\0'));
+  if (std::exchange(names_[thread.tid], name) == name) return;
+  output_({time, {thread.pid, thread.tid}, sideband::Name{name}});
 }
 
 void ThreadNamer::agent_switch(const sideband::Record& record, const sideband::Switch& change) {
@@ -44,7 +55,7 @@ void ThreadNamer::put_out(std::int32_t index, Vcpu& vcpu, const PluginSwitch& ch
   bool preempted = false;
   // The kernel reports a switch just before it makes it.
   while (!vcpu.reported.empty() && vcpu.reported.front().time <= change.time + tolerance_) {
-    tasks_[change.thread] = vcpu.reported.front().next;
+    if (change.thread.tid < 0) tasks_[change.thread.number] = vcpu.reported.front().next;
     preempted = vcpu.reported.front().preempted;
     vcpu.reported.pop_front();
   }
@@ -56,8 +67,10 @@ void ThreadNamer::put_out(std::int32_t index, Vcpu& vcpu, const PluginSwitch& ch
 }
 
 sideband::Task ThreadNamer::task_of(const PluginSwitch& change) {
-  const auto tid = static_cast<std::int32_t>(recording::first_unnamed_tid + change.thread);
-  const auto [task, is_new] = tasks_.try_emplace(change.thread, sideband::Task{tid, tid});
+  const ThreadIdentity& thread = change.thread;
+  if (thread.tid >= 0) return {thread.pid, thread.tid};
+  const auto tid = static_cast<std::int32_t>(recording::first_unnamed_tid + thread.number);
+  const auto [task, is_new] = tasks_.try_emplace(thread.number, sideband::Task{tid, tid});
   if (is_new) output_({change.time, task->second, sideband::Name{"unnamed"}});
   return task->second;
 }

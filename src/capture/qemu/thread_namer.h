@@ -5,12 +5,14 @@
 #include <map>
 #include <unordered_map>
 
+#include "capture/qemu/protocol.h"
 #include "hwtrace/sideband.h"
 
 namespace hwtrace::capture::qemu {
 
-// The plugin knows exactly when a vCPU changes threads, but has only its own numbers for them. The
-// agent knows their ids, but its times are a little early and it reports late. This joins the two.
+// The plugin knows exactly when a vCPU changes threads, but can read their ids only in a Linux that
+// it saw boot. The agent knows them, but its times are a little early and it reports late. This
+// joins the two.
 // Times are ticks, also in the records that it makes.
 class ThreadNamer {
  public:
@@ -18,9 +20,10 @@ class ThreadNamer {
   ThreadNamer(Ticks tolerance, Ticks patience, std::function<void(sideband::Record)> output)
       : tolerance_(tolerance), patience_(patience), output_(std::move(output)) {}
 
-  void plugin_switch(std::int32_t vcpu, Ticks time, std::uint32_t thread);
+  void plugin_switch(std::int32_t vcpu, Ticks time, const ThreadIdentity& thread);
+  void plugin_name(Ticks time, const ThreadIdentity& thread);
   void agent_switch(const sideband::Record& record, const sideband::Switch& change);
-  bool plugin_sees_switches() const { return plugin_sees_switches_; }
+  bool plugin_reads_ids() const { return plugin_reads_ids_; }
   void agent_watermark(Ticks time) { watermark_ = time; }
 
   // Puts out the switches that are named by now, or have waited long enough at `now`.
@@ -30,7 +33,7 @@ class ThreadNamer {
  private:
   struct PluginSwitch {
     Ticks time = 0;
-    std::uint32_t thread = 0;
+    ThreadIdentity thread;
   };
   struct AgentSwitch {
     Ticks time = 0;
@@ -51,8 +54,10 @@ class ThreadNamer {
   std::function<void(sideband::Record)> output_;
   Ticks watermark_ = 0;
   bool plugin_sees_switches_ = false;
+  bool plugin_reads_ids_ = false;
   std::map<std::int32_t, Vcpu> vcpus_;
-  std::unordered_map<std::uint32_t, sideband::Task> tasks_;
+  std::unordered_map<std::uint32_t, sideband::Task> tasks_;  // by the plugin's number
+  std::unordered_map<std::int32_t, std::string> names_;      // by tid
 };
 
 }  // namespace hwtrace::capture::qemu
