@@ -65,6 +65,8 @@ void Vcpu::complete_block(Address ip) {
     return arrive(ip);
   }
   pass_boundaries(block, block.size);
+  // An idle loop may have no packet of its own, and would then seem not to have run at all.
+  if (block.halts && ip == last_far_target_ && unit_.enabled()) unit_.psb(position_ + block.last);
   position_ = ip;
   if (update_state()) {
     // Below the kernel's half, the very next instruction is already in the new space.
@@ -87,6 +89,7 @@ void Vcpu::complete_branch(const Block& block, Address ip) {
       (settings.stamp_calls && changes_frame(block.kind))) {
     stamp();
   }
+  if (is_far(block.kind)) last_far_target_ = ip;
   if (block.kind == BranchKind::far_return && thread_.tid > 0 && paging_.vmcb == 0) follow_exec();
   update_state();
   // In 16-bit code a branch wraps around in its segment, which the trace does not show.
@@ -275,6 +278,7 @@ void Vcpu::on_resume() {
   if (activity_.exchange(Activity::running) == Activity::closed) {
     while (!finished_) std::this_thread::yield();
   }
+  if (machine_.stopping()) finish();
 }
 
 void Vcpu::on_pause() {

@@ -132,6 +132,7 @@ class Vcpu final : public Hooks {
   unsigned gate_version_ = 0;
   pt::Monitor monitor_{unit_, gate_};
   std::map<Paging, SpaceNumbers> told_spaces_;
+  Address last_far_target_ = no_address;
   Ticks last_stamp_ = 0;
   Ticks last_report_ = 0;
   std::uint8_t interrupt_size_ = 0;  // of the INT n at `position_` that is being delivered

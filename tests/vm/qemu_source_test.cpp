@@ -8,6 +8,15 @@ namespace {
 
 using testing::HasSubstr;
 
+Flow decode(const Workspace& workspace, const std::string& options) {
+  Flow flow;
+  for (const std::string& line :
+       lines_of(workspace.output_of("hwtrace flow --fields ip " + options))) {
+    flow.push_back(std::stoull(line, nullptr, 16));
+  }
+  return flow;
+}
+
 class BareMetalGuest : public testing::Test {
  protected:
   void record(const std::string& options) {
@@ -15,14 +24,7 @@ class BareMetalGuest : public testing::Test {
         fmt::format("hwtrace record --source qemu {} -- {}", options, Firmware::command()));
   }
 
-  Flow decoded(const std::string& options = "--strict") {
-    Flow flow;
-    for (const std::string& line :
-         lines_of(workspace.output_of("hwtrace flow --fields ip " + options))) {
-      flow.push_back(std::stoull(line, nullptr, 16));
-    }
-    return flow;
-  }
+  Flow decoded(const std::string& options = "--strict") { return decode(workspace, options); }
 
   Flow flow_without_timer(const std::string& record_options) {
     record(record_options);
@@ -129,6 +131,26 @@ TEST_F(BareMetalGuest, BelongsToQemusProcess) {
 TEST_F(BareMetalGuest, RunsOnWhenTracingStops) {
   record("--duration 1us");
   EXPECT_GE(guest.timer_interrupts(), 3U);
+}
+
+TEST(QemuSource, CountsTheRoundsOfAnIdleLoopThatHasNoConditionalBranch) {
+  const Workspace workspace;
+  const std::string counts = workspace.output_of(fmt::format(
+      "nasm -f bin {} -o modes.bin && hwtrace record --source qemu -- {} && "
+      "od -An -tu1 ticks | xargs && hwtrace flow --strict --fields asm | awk '/^inc bx/ {{ ++n }} "
+      "END {{ print n + 0 }}'",
+      shell_quoted((source_dir() / "tests/vm/programs/idle.asm").string()), Firmware::command()));
+  EXPECT_EQ(lines_of(counts).at(0), lines_of(counts).at(1));
+}
+
+// Release 0.1.0 made it from programs/modes.asm, which must therefore not change.
+TEST(QemuSource, AStoredRecordingStillDecodes) {
+  const Workspace workspace;
+  const Firmware guest(workspace);
+  Flow flow = decode(workspace,
+                     "--strict " + shell_quoted((source_dir() / "tests/vm/modes.data").string()));
+  EXPECT_GE(guest.remove_timer(flow), 3U);
+  EXPECT_EQ(flow, guest.expected());
 }
 
 TEST(QemuSource, PassesDoctorsSelftest) {
