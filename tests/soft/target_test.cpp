@@ -87,6 +87,19 @@ TEST_F(Target, SurvivesTheRecordersDeath) {
       << outcome.err;
 }
 
+TEST_F(Target, BreakpointsDoNotOutliveTheRecorder) {
+  const Outcome outcome = with_worker(R"(
+    start ./worker
+    for signal in INT KILL; do
+      set -m; hwtrace record --source soft --pid $target --start-at exit 3>&- & set +m
+      within_a_minute 'grep -q SYSV /proc/$target/maps'; ask
+      kill -$signal $!; wait $!
+    done
+    within_a_minute "! pgrep -f '^hwtrace record --source soft --pid $target ' >/dev/null"
+    finish; wait $target; echo $?)");
+  EXPECT_EQ(outcome.out, "alive\nalive\ncorrect\n0\n") << outcome.err;
+}
+
 TEST_F(Target, LaunchedCommandSurvivesTheRecordersDeath) {
   const Outcome outcome = with_worker(R"(
     start hwtrace record --source soft -- ./worker

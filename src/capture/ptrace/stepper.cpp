@@ -6,7 +6,6 @@
 namespace hwtrace::capture {
 namespace {
 
-constexpr std::uint64_t sigtrap_bit = std::uint64_t{1} << (SIGTRAP - 1);
 constexpr std::uint16_t int_80_opcode = 0x80cd;
 constexpr std::uint8_t pushf_opcode = 0x9c;
 constexpr std::uint8_t popf_opcode = 0x9d;
@@ -42,11 +41,7 @@ void Stepper::resume(const Tracee& tracee) {
     phase_ = Phase::entering_kernel;
     return tracee.run_to_syscall();
   }
-  // The kernel resets the handler of a trap that it finds blocked.
-  if (const std::uint64_t mask = tracee.blocked_signals(); mask & sigtrap_bit) {
-    tracee.set_blocked_signals(mask & ~sigtrap_bit);
-    program_mask_ = mask;
-  }
+  trap_.unblock(tracee);
   phase_ = Phase::stepping;
   tracee.step();
 }
@@ -67,7 +62,7 @@ void Stepper::adopt_syscall(std::uint64_t number) {
 void Stepper::stopped(const Tracee& tracee, Process& process, ThreadTrace& trace,
                       const Registers& registers, bool trapped) {
   if (std::exchange(phase_, Phase::idle) != Phase::stepping) return;
-  if (program_mask_) tracee.set_blocked_signals(std::exchange(program_mask_, 0));
+  trap_.restore(tracee);
   // A REP instruction traps after each round.
   if (registers.rip == pc_ && (!trapped || instruction_.repeats)) return;
   retire(trace, registers.rip);

@@ -39,7 +39,7 @@ class Stepper {
   bool calls_kernel_ = false;
   bool is_syscall_ = false;
   std::uint64_t syscall_number_ = 0;
-  std::uint64_t program_mask_ = 0;  // if not 0, to be put back after the step
+  TrapUnblocker trap_;
 };
 
 }  // namespace hwtrace::capture

@@ -8,17 +8,25 @@ namespace hwtrace::capture {
 // stopped, and outside enter() and leave() sees only the program's own state.
 class Runner {
  public:
+  enum class Pace : std::uint8_t {
+    outside,     // its next instruction must be stepped
+    translated,  // it stops for nothing but signals and requests
+    coasting,    // it runs its own code, up to a system call or a hardware breakpoint
+  };
+
   virtual ~Runner() = default;
 
-  // Changes `registers` so that the thread runs fast from there. False if its next instruction
-  // must be stepped. Throws Error if the process cannot be run this way at all.
-  virtual bool enter(Registers& registers) = 0;
+  // Changes `registers` so that the thread runs fast from there. Throws Error if the process
+  // cannot be run this way at all.
+  virtual Pace enter(Registers& registers) = 0;
   // Puts the program's own state back in `registers`, and completes the trace up to there.
   virtual void leave(Registers& registers) = 0;
   // The thread has gone with no stop since enter().
   virtual void lose() = 0;
   // Between enter() and leave(), while the thread runs: brings its buffer up to date.
   virtual void flush() = 0;
+  // Likewise, several times a second: whether the thread should stop and enter anew.
+  virtual bool wants_stop() = 0;
   // The thread, which has left, is the last of its process to be released.
   virtual void clean_up() = 0;
   // Why the system call in `registers` needs the process released first; empty if it does not.
@@ -28,6 +36,12 @@ class Runner {
 struct Thread {
   Thread(pid_t pid, pid_t tid) : task{.pid = pid, .tid = tid}, tracee(tid) {}
 
+  bool in_runner() const { return pace != Runner::Pace::outside; }
+  // Returns whether it was in.
+  bool drop_out_of_runner() {
+    return std::exchange(pace, Runner::Pace::outside) != Runner::Pace::outside;
+  }
+
   sideband::Task task;
   Tracee tracee;
   std::string name;
@@ -36,7 +50,7 @@ struct Thread {
   Stepper stepper;
   std::unique_ptr<Runner> runner;
 
-  bool in_runner = false;
+  Runner::Pace pace = Runner::Pace::outside;
   bool leaving = false;  // to be released at its next stop
   bool exiting = false;
   bool needs_stop = false;  // once more, before it runs on

@@ -40,6 +40,7 @@ class ThreadTrace {
   void resume(Process& process, const Registers& registers);
 
   bool has_seen(std::uint64_t code_version) const { return code_version_ == code_version; }
+  bool has_gate_of(std::uint64_t code_version) const { return gate_version_ == code_version; }
 
   // The thread has come to `pc` by the branches reported so far, or by none.
   void hold_at(Address pc) { position_ = pc; }
@@ -51,6 +52,7 @@ class ThreadTrace {
   void interrupt();
   // The last instruction was a system call.
   void enter_kernel();
+  bool in_user_code() const { return in_user_code_; }
   std::uint64_t kernel_entries() const { return kernel_entries_; }
 
   // Unless the session has no timing.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/fail.h"
 
@@ -81,12 +82,12 @@ void Tracee::set_blocked_signals(std::uint64_t mask) const {
   ptrace_request(PTRACE_SETSIGMASK, tid_, sizeof mask, &mask);
 }
 
-bool Tracee::has_step_trap_pending() const {
+bool Tracee::has_tracer_trap_pending() const {
   std::array<siginfo_t, 64> queue{};
   const __ptrace_peeksiginfo_args range{.off = 0, .flags = 0, .nr = queue.size()};
   const long count = ptrace_request(PTRACE_PEEKSIGINFO, tid_, &range, queue.data());
   return std::any_of(queue.begin(), queue.begin() + count, [](const siginfo_t& info) {
-    return info.si_signo == SIGTRAP && info.si_code == TRAP_TRACE;
+    return info.si_signo == SIGTRAP && (info.si_code == TRAP_TRACE || info.si_code == TRAP_HWBKPT);
   });
 }
 
@@ -104,6 +105,18 @@ Tracee::Rseq Tracee::rseq() const {
 
 void Tracee::poke(Address address, std::uint64_t word) const {
   ::ptrace(PTRACE_POKEDATA, tid_, address, word);
+}
+
+void TrapUnblocker::unblock(const Tracee& tracee) {
+  constexpr std::uint64_t sigtrap_bit = std::uint64_t{1} << (SIGTRAP - 1);
+  const std::uint64_t mask = tracee.blocked_signals();
+  if (!(mask & sigtrap_bit)) return;
+  tracee.set_blocked_signals(mask & ~sigtrap_bit);
+  program_mask_ = mask;
+}
+
+void TrapUnblocker::restore(const Tracee& tracee) {
+  if (program_mask_ != 0) tracee.set_blocked_signals(std::exchange(program_mask_, 0));
 }
 
 }  // namespace hwtrace::capture

@@ -51,7 +51,7 @@ class Tracee {
   void set_signal_info(const siginfo_t& info) const;
   std::uint64_t blocked_signals() const;
   void set_blocked_signals(std::uint64_t mask) const;
-  bool has_step_trap_pending() const;
+  bool has_tracer_trap_pending() const;  // of a step or a hardware breakpoint
   std::uint64_t event_message() const;
   struct Rseq {
     Address area = 0;  // 0 if it has registered none
@@ -63,6 +63,17 @@ class Tracee {
 
  private:
   pid_t tid_;
+};
+
+// The kernel resets the handler of a trap that it finds blocked, so a tracer that causes traps
+// unblocks SIGTRAP while the thread runs, and must stop it before any system call.
+class TrapUnblocker {
+ public:
+  void unblock(const Tracee& tracee);
+  void restore(const Tracee& tracee);
+
+ private:
+  std::uint64_t program_mask_ = 0;
 };
 
 // The parts of a status from waitpid().

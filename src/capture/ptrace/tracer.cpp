@@ -122,7 +122,7 @@ bool Tracer::poll(std::chrono::milliseconds timeout) {
 
 void Tracer::flush() {
   for (const auto& [tid, thread] : threads_) {
-    if (thread->in_runner) {
+    if (thread->in_runner()) {
       thread->runner->flush();
     } else if (thread->trace) {
       thread->trace->unit().flush();
@@ -270,7 +270,7 @@ void Tracer::on_death(pid_t tid, int status) {
 }
 
 void Tracer::end_trace(Thread& thread) {
-  if (std::exchange(thread.in_runner, false)) thread.runner->lose();
+  if (thread.drop_out_of_runner()) thread.runner->lose();
   join(thread, nullptr);
   if (!thread.trace) return;
   thread.trace->stamp(read_ticks());

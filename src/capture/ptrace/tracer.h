@@ -71,6 +71,7 @@ class Tracer : public Source {
   void proceed(Thread& thread, Registers registers);
   bool try_runner(Thread& thread, Registers& registers);
   void step(Thread& thread, const Registers& registers);
+  void check_syscall(Thread& thread, const Registers& registers);
 
   Recorder& recorder_;
   std::string slowdown_;
@@ -79,6 +80,7 @@ class Tracer : public Source {
   std::map<pid_t, int> early_stops_;  // of children that their parents have yet to report
   std::mutex requests_mutex_;
   std::vector<pid_t> stop_requests_;
+  std::chrono::steady_clock::time_point next_review_;
   std::shared_ptr<Process> copied_;
   pid_t target_ = -1;
   bool launched_ = false;

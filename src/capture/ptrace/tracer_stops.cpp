@@ -10,6 +10,8 @@
 namespace hwtrace::capture {
 namespace {
 
+constexpr std::chrono::milliseconds review_period(20);
+
 // A few system calls fail with EINTR after any stop, even one that the program would never have
 // seen untraced: an attach, or a signal that it ignores. Those are restarted instead. Each restart
 // renews the call's timeout, so a steady stream of stops lets the error through after all.
@@ -41,10 +43,16 @@ bool Tracer::wait_once() {
     handle(tid, status);
     return true;
   }
+  if (const auto now = std::chrono::steady_clock::now(); now >= next_review_) {
+    next_review_ = now + review_period;
+    for (const auto& [id, thread] : threads_) {
+      if (thread->in_runner() && thread->runner->wants_stop()) thread->tracee.interrupt();
+    }
+  }
   const std::lock_guard lock(requests_mutex_);
   for (const pid_t requested : std::exchange(stop_requests_, {})) {
     const auto found = threads_.find(requested);
-    if (found != threads_.end() && found->second->in_runner) found->second->tracee.interrupt();
+    if (found != threads_.end() && found->second->in_runner()) found->second->tracee.interrupt();
   }
   return true;
 }
@@ -86,6 +94,13 @@ void Tracer::on_stop(Thread& thread, int status) {
 }
 
 void Tracer::on_syscall_stop(Thread& thread) {
+  if (thread.pace == Runner::Pace::coasting) {
+    Registers registers = own_state(thread);
+    registers.rax = registers.orig_rax;
+    thread.stepper.adopt_syscall(registers.orig_rax);
+    check_syscall(thread, registers);
+    return thread.leaving ? release(thread) : thread.tracee.run_to_syscall();
+  }
   if (!thread.stepper.in_kernel()) {
     thread.stepper.entered_kernel(*thread.trace, thread.tracee.registers());
     if (thread.leaving) thread.tracee.interrupt();  // this stop has used up the last one
@@ -105,7 +120,8 @@ void Tracer::on_syscall_stop(Thread& thread) {
 }
 
 void Tracer::on_event_stop(Thread& thread, int signal) {
-  if (thread.stepper.awaits_trap() && thread.tracee.has_step_trap_pending()) {
+  const bool may_trap = thread.stepper.awaits_trap() || thread.pace == Runner::Pace::coasting;
+  if (may_trap && thread.tracee.has_tracer_trap_pending()) {
     thread.needs_stop = true;  // the trap is the tracer's, so it comes first
     return thread.tracee.run();
   }
@@ -130,7 +146,9 @@ void Tracer::on_signal(Thread& thread, int signal) {
   siginfo_t info = thread.tracee.signal_info();
   const bool trace_trap = signal == SIGTRAP && info.si_code == TRAP_TRACE;
   const bool stepped = trace_trap && thread.stepper.awaits_trap();
-  const Address faulted_at = thread.in_runner ? thread.tracee.registers().rip : no_address;
+  const bool breakpoint = signal == SIGTRAP && info.si_code == TRAP_HWBKPT;
+  const Address faulted_at =
+      thread.pace == Runner::Pace::translated ? thread.tracee.registers().rip : no_address;
   const Registers registers = own_state(thread, stepped);
   if (stepped && !(registers.eflags & trap_flag)) {
     thread.needs_stop |= thread.stepper.loads_flags();
@@ -138,7 +156,7 @@ void Tracer::on_signal(Thread& thread, int signal) {
   }
   // With alignment checks on, a Runner's own accesses fault. The program's will do so again.
   const bool misaligned = signal == SIGBUS && info.si_code == BUS_ADRALN;
-  if (misaligned && faulted_at != no_address) return proceed(thread, registers);
+  if (breakpoint || (misaligned && faulted_at != no_address)) return proceed(thread, registers);
   if (trace_trap) release_process(thread, "it steps itself with the trap flag");
 
   const bool names_instruction = signal == SIGILL || signal == SIGFPE || signal == SIGTRAP;
@@ -156,7 +174,7 @@ void Tracer::on_signal(Thread& thread, int signal) {
 // Makes the thread's registers the program's own, and completes its trace up to there.
 Registers Tracer::own_state(Thread& thread, bool trapped) {
   Registers registers = thread.tracee.registers();
-  if (std::exchange(thread.in_runner, false)) {
+  if (thread.drop_out_of_runner()) {
     thread.runner->leave(registers);
     thread.tracee.set_registers(registers);
   } else if (thread.trace) {
@@ -179,26 +197,32 @@ void Tracer::proceed(Thread& thread, Registers registers) {
 bool Tracer::try_runner(Thread& thread, Registers& registers) {
   try {
     if (!thread.runner) thread.runner = make_runner(thread);
-    if (!thread.runner || !thread.runner->enter(registers)) return false;
+    if (thread.runner) thread.pace = thread.runner->enter(registers);
   } catch (const Error& error) {
     release_process(thread, error.what());
     return false;
   }
-  thread.in_runner = true;
-  thread.tracee.set_registers(registers);
-  thread.tracee.run();
+  if (!thread.in_runner()) return false;
+  if (thread.pace == Runner::Pace::coasting) {
+    thread.tracee.run_to_syscall();
+  } else {
+    thread.tracee.set_registers(registers);
+    thread.tracee.run();
+  }
   return true;
 }
 
 // Leaves the thread stopped if it must be released instead.
 void Tracer::step(Thread& thread, const Registers& registers) {
-  if (thread.stepper.prepare(*thread.process, *thread.trace, registers)) {
-    std::string reason =
-        why_syscall_needs_release(thread.task.tid, thread.process->code, registers);
-    if (reason.empty() && thread.runner) reason = thread.runner->why_release(registers);
-    if (!reason.empty()) return release_process(thread, reason);
-  }
-  thread.stepper.resume(thread.tracee);
+  if (thread.stepper.prepare(*thread.process, *thread.trace, registers))
+    check_syscall(thread, registers);
+  if (!thread.leaving) thread.stepper.resume(thread.tracee);
+}
+
+void Tracer::check_syscall(Thread& thread, const Registers& registers) {
+  std::string reason = why_syscall_needs_release(thread.task.tid, thread.process->code, registers);
+  if (reason.empty() && thread.runner) reason = thread.runner->why_release(registers);
+  if (!reason.empty()) release_process(thread, reason);
 }
 
 }  // namespace hwtrace::capture

@@ -1,5 +1,6 @@
 #include "capture/soft/ring_reader.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace hwtrace::capture::soft {
@@ -21,11 +22,13 @@ inline void give_outcomes(pt::Unit& unit, std::uint64_t bits) {
 }  // namespace
 
 RingReader::RingReader(Context context, const Emitter& emitter, Process& process,
-                       ThreadTrace& trace, bool plain, Ticks stamp_interval)
+                       ThreadTrace& trace, std::atomic<std::int64_t>& open_frames, bool plain,
+                       Ticks stamp_interval)
     : context_(context),
       emitter_(emitter),
       process_(process),
       trace_(trace),
+      open_frames_(open_frames),
       plain_(plain),
       stamp_interval_(stamp_interval) {}
 
@@ -134,6 +137,12 @@ void RingReader::add_outcomes(std::uint64_t bits) {
 void RingReader::report(Offset site) {
   const Site* branch = emitter_.site_at(site);
   if (!branch || !branch->reports) return;
+  const pt::Gate& gate = trace_.gate();
+  const auto begins_here = [&](const AddressRange& range) { return range.first == branch->pc; };
+  if (gate.filtered && !trace_.unit().enabled() && trace_.running() && gate.in_filter(branch->pc) &&
+      std::ranges::none_of(gate.filters, begins_here)) {
+    --open_frames_;
+  }
   if (branch->kind == BranchKind::none) return trace_.monitor().reach(branch->pc);
   trace_.monitor().branch(branch->kind, branch->next, branch->pc);
 }
@@ -149,6 +158,8 @@ void RingReader::read_event(const Record& record, const Record* following) {
                                  : trace_.stamp(following->value);
     }
   }
+  const bool calls = kind == SOFT_RECORD_INDIRECT_CALL || kind == SOFT_RECORD_DIRECT_CALL;
+  if (calls && !trace_.gate().in_filter(record.address())) ++open_frames_;
   pt::Monitor& monitor = trace_.monitor();
   switch (kind) {
     case SOFT_RECORD_CALL:

@@ -10,7 +10,7 @@ class RingReader {
  public:
   // `plain`: the unit hears of every branch, and none needs a time of its own.
   RingReader(Context context, const Emitter& emitter, Process& process, ThreadTrace& trace,
-             bool plain, Ticks stamp_interval);
+             std::atomic<std::int64_t>& open_frames, bool plain, Ticks stamp_interval);
 
   // Empties the ring. The thread must not be running in the cache.
   void rewind();
@@ -55,6 +55,7 @@ class RingReader {
   const Emitter& emitter_;
   Process& process_;
   ThreadTrace& trace_;
+  std::atomic<std::int64_t>& open_frames_;
   bool plain_;
   Ticks stamp_interval_;
   std::size_t tail_ = SOFT_RING;

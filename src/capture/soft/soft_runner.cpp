@@ -33,12 +33,14 @@ Style style_for(const RecordOptions& options) {
                          options.timing != Timing::cycles};
 }
 
-SoftRunner::SoftRunner(Tracer& tracer, Recorder& recorder, Thread& thread)
+SoftRunner::SoftRunner(Tracer& tracer, Recorder& recorder, Thread& thread, Breakpoints* breakpoints)
     : tracer_(tracer),
       recorder_(recorder),
       thread_(thread),
       process_(*thread.process),
-      style_(style_for(recorder.options())) {}
+      style_(style_for(recorder.options())) {
+  if (breakpoints) coasting_.emplace(*breakpoints, recorder.options(), thread);
+}
 
 SoftRunner::~SoftRunner() {
   server_.reset();
@@ -56,8 +58,9 @@ void SoftRunner::set_up() {
     if (!translations() || !translations()->has_free_context()) {
       Injector target(thread_.tracee, process_.code.find_syscall());
       if (!translations()) {
-        process_.translations =
-            std::make_shared<Translations>(target, thread_.task.pid, process_.code, style_);
+        process_.translations = std::make_shared<Translations>(
+            target, thread_.task.pid, process_.code, style_,
+            [&tracer = tracer_](pid_t tid) { tracer.request_stop_of(tid); });
       }
       translations()->add_contexts(target, thread_.task.pid);
     }
@@ -73,7 +76,7 @@ void SoftRunner::set_up() {
   context_->word(SOFT_RETURNS + 8 * SOFT_RETURNS_DEPTH) =
       translations()->cache().emitter().remote(runtime_offset(hwtrace_soft_unmatched));
   reader_.emplace(*context_, translations()->cache().emitter(), process_, *thread_.trace,
-                  !style_.selective && !each_call,
+                  translations()->open_frames(), !style_.selective && !each_call,
                   each_call ? 0 : recorder_.rate().ticks_in(least_between_stamps));
   try {
     server_.emplace(Server::Links{*context_, process_, *translations(), *thread_.trace, *reader_,
@@ -152,8 +155,9 @@ void SoftRunner::abort_critical_section(Registers& registers) {
   }
 }
 
-bool SoftRunner::enter(Registers& registers) {
-  if (std::exchange(must_step_, false) || (registers.eflags & alignment_check_flag)) return false;
+Runner::Pace SoftRunner::enter(Registers& registers) {
+  if (std::exchange(must_step_, false) || (registers.eflags & alignment_check_flag))
+    return Pace::outside;
   if (registers.gs_base != 0) take_over_from_dead_recorder(registers);
   if (!server_) set_up();
   const auto paused = server_->pause();
@@ -162,9 +166,42 @@ bool SoftRunner::enter(Registers& registers) {
 
   const std::lock_guard lock(process_.mutex);
   const Mode mode = translations()->cache().mode_at(registers.rip, trace.running());
+  if (begin_coasting(registers, mode)) return Pace::coasting;
   follow_rseq();
   const auto start = find_start(registers, mode);
-  if (!start) return false;
+  if (!start) return Pace::outside;
+  start_translated(registers, mode, *start);
+  return Pace::translated;
+}
+
+bool SoftRunner::begin_coasting(const Registers& registers, Mode mode) {
+  coasts_ = coasting_ && thread_.trace->has_gate_of(process_.code.version()) &&
+            coasting_->begin(registers, mode, translations()->open_frames() != 0);
+  if (!coasts_) return false;
+  thread_.trace->interrupt();
+  translations()->coasting().insert(thread_.task.tid);
+  return true;
+}
+
+void SoftRunner::end_coasting() {
+  coasts_ = false;
+  const std::lock_guard lock(process_.mutex);
+  translations()->coasting().erase(thread_.task.tid);
+}
+
+bool SoftRunner::wants_stop() {
+  if (!coasting_ || coasts_) return false;
+  const auto paused = server_->pause();
+  reader_->read_to_cursor(RingReader::Last::keep_branch);
+  ThreadTrace& trace = *thread_.trace;
+  const bool idle = std::exchange(reviewed_size_, trace.unit().size()) == trace.unit().size();
+  return idle && trace.in_user_code() &&
+         coasting_->consider(static_cast<Mode>(context_->word(SOFT_MODE).load()),
+                             translations()->open_frames() != 0);
+}
+
+void SoftRunner::start_translated(Registers& registers, Mode mode, Offset start) {
+  ThreadTrace& trace = *thread_.trace;
   translations()->inside().emplace(thread_.task.tid, *context_);
   const Context& context = *context_;
   context.half(SOFT_SEED) = trace.has_seen(process_.code.version()) ? 0 : 1;
@@ -180,8 +217,7 @@ bool SoftRunner::enter(Registers& registers) {
   reader_->rewind();
   server_->set_serving(true);
   registers.gs_base = context.view().remote;
-  registers.rip = translations()->cache().emitter().remote(*start);
-  return true;
+  registers.rip = translations()->cache().emitter().remote(start);
 }
 
 // Also reads the ring, but for a record that the state says must be taken back.
@@ -229,6 +265,10 @@ void SoftRunner::add_loose_outcomes(const Mark& state, const Registers& register
 }
 
 void SoftRunner::leave(Registers& registers) {
+  if (coasts_) {
+    end_coasting();
+    return coasting_->end(registers);
+  }
   const auto paused = server_->pause();
   const Emitter& emitter = translations()->cache().emitter();
   const Address offset = registers.rip - emitter.remote(0);
@@ -265,6 +305,7 @@ void SoftRunner::leave(Registers& registers) {
 }
 
 void SoftRunner::lose() {
+  if (coasts_) return end_coasting();
   const auto paused = server_->pause();
   reader_->read_to_cursor(RingReader::Last::read);
   thread_.trace->unit().overflow();  // its last branches were in its registers
@@ -279,7 +320,7 @@ void SoftRunner::mark_outside() {
 
 void SoftRunner::flush() {
   const auto paused = server_->pause();
-  reader_->read_to_cursor(RingReader::Last::keep_branch);
+  if (!coasts_) reader_->read_to_cursor(RingReader::Last::keep_branch);
   thread_.trace->unit().flush();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "capture/ptrace/tracer.h"
+#include "capture/soft/coasting.h"
 #include "capture/soft/server.h"
 
 namespace hwtrace::capture::soft {
@@ -10,13 +11,15 @@ Style style_for(const RecordOptions& options);
 // Runs a thread in its process's code cache.
 class SoftRunner final : public Runner {
  public:
-  SoftRunner(Tracer& tracer, Recorder& recorder, Thread& thread);
+  // Without `breakpoints` it never coasts.
+  SoftRunner(Tracer& tracer, Recorder& recorder, Thread& thread, Breakpoints* breakpoints);
   ~SoftRunner() override;
 
-  bool enter(Registers& registers) override;
+  Pace enter(Registers& registers) override;
   void leave(Registers& registers) override;
   void lose() override;
   void flush() override;
+  bool wants_stop() override;
   void clean_up() override;
   std::string why_release(const Registers& registers) const override;
 
@@ -32,6 +35,9 @@ class SoftRunner final : public Runner {
   Mark read_state(Offset offset);
   void add_loose_outcomes(const Mark& state, const Registers& registers);
   void mark_outside();
+  bool begin_coasting(const Registers& registers, Mode mode);
+  void end_coasting();
+  void start_translated(Registers& registers, Mode mode, Offset start);
 
   Tracer& tracer_;
   Recorder& recorder_;
@@ -40,6 +46,9 @@ class SoftRunner final : public Runner {
   Style style_;
   bool must_step_ = false;
   Address rseq_field_ = 0;
+  std::optional<Coasting> coasting_;
+  bool coasts_ = false;
+  std::uint64_t reviewed_size_ = 0;  // of the trace
   std::optional<Context> context_;
   std::optional<RingReader> reader_;
   std::optional<Server> server_;

@@ -10,14 +10,21 @@ namespace {
 class SoftTracer final : public Tracer {
  public:
   explicit SoftTracer(Recorder& recorder)
-      : Tracer(recorder, "the program ran translated, which is slower than an untraced run") {}
+      : Tracer(recorder, "the program ran translated, which is slower than an untraced run") {
+    const RecordOptions& options = recorder.options();
+    if (!options.filters.empty() || !options.start_at.empty() || !options.stop_at.empty() ||
+        !options.stop_in.empty() || !options.comm.empty()) {
+      breakpoints_.emplace();
+    }
+  }
   SoftTracer(const SoftTracer&) = delete;
   SoftTracer& operator=(const SoftTracer&) = delete;
   ~SoftTracer() override { release_all(); }
 
  private:
   std::unique_ptr<Runner> make_runner(Thread& thread) override {
-    return std::make_unique<soft::SoftRunner>(*this, recorder(), thread);
+    return std::make_unique<soft::SoftRunner>(*this, recorder(), thread,
+                                              breakpoints_ ? &*breakpoints_ : nullptr);
   }
 
   pt::UnitConfig unit_config() const override {
@@ -48,6 +55,8 @@ class SoftTracer final : public Tracer {
           pid);
     }
   }
+
+  std::optional<soft::Breakpoints> breakpoints_;
 };
 
 Availability probe_soft() {

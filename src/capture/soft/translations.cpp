@@ -54,7 +54,8 @@ std::uint8_t syscall_class(std::uint64_t number) {
   }
 }
 
-Translations::Translations(Injector& target, pid_t pid, CodeMirror& code, Style style)
+Translations::Translations(Injector& target, pid_t pid, CodeMirror& code, Style style,
+                           const std::function<void(pid_t)>& request_stop)
     : code_(code),
       memory_(target, pid, SOFT_CACHE_SIZE, place_for_cache(target.tid()), SharedMemory::Use::code),
       cache_(memory_.view(), code, style),
@@ -70,7 +71,8 @@ Translations::Translations(Injector& target, pid_t pid, CodeMirror& code, Style 
 
   code.hide(memory_.view().remote);
   code.on_stale = [this](Address start, Address end) { cache_.invalidate(start, end); };
-  code.on_new_version = [this] {
+  code.on_new_version = [this, request_stop] {
+    for (const pid_t tid : coasting_) request_stop(tid);  // the new code may hold a place
     for (const auto& [tid, context] : inside_) context.half(SOFT_SEED) = new_code_seed;
   };
 }

@@ -12,7 +12,8 @@ namespace hwtrace::capture::soft {
 // contexts. The tracer's thread makes and destroys it; calls need the process's lock.
 class Translations {
  public:
-  Translations(Injector& target, pid_t pid, CodeMirror& code, Style style);
+  Translations(Injector& target, pid_t pid, CodeMirror& code, Style style,
+               const std::function<void(pid_t)>& request_stop);
   Translations(const Translations&) = delete;
   Translations& operator=(const Translations&) = delete;
   ~Translations();
@@ -26,6 +27,10 @@ class Translations {
 
   // The threads that are in the cache.
   std::map<pid_t, Context>& inside() { return inside_; }
+
+  std::set<pid_t>& coasting() { return coasting_; }
+  // Calls out of the filter, less the returns into it. Any thread may use it.
+  std::atomic<std::int64_t>& open_frames() { return open_frames_; }
 
   // Maps it all into the process that this one was forked from, for its later children.
   void bequeath(Injector& parent);
@@ -42,6 +47,8 @@ class Translations {
   Address lowest_;
   std::vector<Context> free_;
   std::map<pid_t, Context> inside_;
+  std::set<pid_t> coasting_;
+  std::atomic<std::int64_t> open_frames_ = 0;
 };
 
 // One of SOFT_SYSCALL_PLAIN and its like.
