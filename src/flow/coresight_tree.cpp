@@ -64,28 +64,24 @@ void CoreSightTree::add_decoder(const Unit& unit) {
   const bool may_authenticate = (id[1] >> 4 & 0xf) >= 3;
   const ocsd_etmv3_cfg etm3{id[0], unit.config, id[1], unit.trace_id, ARCH_V7, profile};
   const ocsd_ptm_cfg ptm{id[0], unit.config, id[1], unit.trace_id, ARCH_V7, profile};
-  // The C API lists no packets of ETE, which is ETMv4 with a major version of 5.
-  const bool as_etm4 = unit.kind == UnitKind::ete && client_.on_packet;
-  const std::uint32_t version = as_etm4 ? 0x500 | (unit.architecture >> 12 & 0xf0) : id[1];
+  // The C API shows no packets of ETE, which is ETMv4 with a major version of 5.
+  const bool is_ete = unit.kind == UnitKind::ete;
+  const std::uint32_t version = is_ete ? 0x500 | (unit.architecture >> 12 & 0xf0) : id[1];
   const ocsd_etmv4_cfg etm4{
-      id[0],  version, id[2],  id[8],       id[9],         id[10],
-      id[11], id[12],  id[13], unit.config, unit.trace_id, may_authenticate ? ARCH_AA64 : ARCH_V8,
+      id[0],  version,     id[2],         id[8],
+      id[9],  id[10],      id[11],        id[12],
+      id[13], unit.config, unit.trace_id, is_ete || may_authenticate ? ARCH_AA64 : ARCH_V8,
       profile};
-  const ocsd_ete_cfg ete{id[0],       id[1],         id[2],     id[8],  unit.architecture,
-                         unit.config, unit.trace_id, ARCH_AA64, profile};
-  const std::array<std::pair<const char*, const void*>, 4> by_kind = {
-      {{OCSD_BUILTIN_DCD_ETMV3, &etm3},
-       {OCSD_BUILTIN_DCD_PTM, &ptm},
-       {OCSD_BUILTIN_DCD_ETMV4I, &etm4},
-       {OCSD_BUILTIN_DCD_ETE, &ete}}};
-  const auto [name, config] =
-      by_kind[static_cast<std::size_t>(as_etm4 ? UnitKind::etm4 : unit.kind)];
+  std::pair<const char*, const void*> decoder(OCSD_BUILTIN_DCD_ETMV4I, &etm4);
+  if (unit.kind == UnitKind::etm3) decoder = {OCSD_BUILTIN_DCD_ETMV3, &etm3};
+  if (unit.kind == UnitKind::ptm) decoder = {OCSD_BUILTIN_DCD_PTM, &ptm};
+  const auto [name, config] = decoder;
   const int flags = client_.on_packet ? OCSD_CREATE_FLG_PACKET_PROC : OCSD_CREATE_FLG_FULL_DECODER;
   unsigned char channel = 0;
   if (ocsd_dt_create_decoder(tree_, name, flags, config, &channel) != OCSD_OK) return;
   units_[unit.trace_id] = &unit;
-  const Source& source = sources_.emplace_back(Source{this, &unit});
-  if (client_.on_packet) {
+  const Source& source = sources_.emplace_back(Source{this, &unit, Etm4Screen(id[8] != 0)});
+  if (client_.on_packet || unit.kind >= UnitKind::etm4) {
     ocsd_dt_attach_packet_callback(tree_, channel, OCSD_C_API_CB_PKT_MON,
                                    reinterpret_cast<void*>(take_packet), &source);
   }
@@ -119,7 +115,10 @@ void CoreSightTree::take_packet(const void* source, ocsd_datapath_op_t operation
                                 ocsd_trc_index_t index, const void* packet, std::uint32_t /*size*/,
                                 const std::uint8_t* /*bytes*/) {
   if (operation != OCSD_OP_DATA) return;
-  const Source& from = *static_cast<const Source*>(source);
+  auto& from = *static_cast<Source*>(const_cast<void*>(source));
+  if (!from.tree->client_.on_packet) {
+    return from.screen.check(*static_cast<ocsd_etmv4_i_pkt*>(const_cast<void*>(packet)));
+  }
   std::array<char, max_packet_text> text;
   text[0] = '\0';
   ocsd_pkt_str(protocol_of(from.unit->kind), packet, text.data(), text.size());

@@ -7,6 +7,7 @@
 #include <exception>
 #include <functional>
 
+#include "flow/etm4_screen.h"
 #include "recording/recording.h"
 
 namespace hwtrace::flow {
@@ -38,6 +39,7 @@ class CoreSightTree {
   struct Source {
     CoreSightTree* tree = nullptr;
     const Unit* unit = nullptr;
+    Etm4Screen screen;
   };
 
   void add_decoder(const Unit& unit);

@@ -28,6 +28,10 @@ Plan::Plan(const Scene& scene, const Selection& selection, Order order, std::uin
             std::ranges::any_of(
                 tracks_, [&](const Track& track) { return streams[track.part.stream].timed; });
   if (merges_) piece_bytes_ = std::max(piece_bytes_, merged_bytes_per_stream * tracks_.size());
+  // A byte of CoreSight costs much more than one of Intel PT, so its streams go apart.
+  if (!merges_ && !std::ranges::all_of(tracks_, &Track::divisible)) {
+    piece_bytes_ = std::min(piece_bytes_, total_ / tracks_.size());
+  }
   piece_bytes_ = std::min(piece_bytes_, total_ + 1);
   const bool whole = size() == 1 && selection.shard_count == 1;
   if (merges_ && !whole) survey(scene);

@@ -24,6 +24,7 @@ class Ini {
     std::string lines;
     while (!text.empty()) {
       std::string line(trimmed(take_line(text)));
+      line.resize(std::min({line.size(), line.find(" #"), line.find("\t#")}));
       const std::size_t equals = line.find('=');
       const std::size_t bracket = line.find('(');
       if (equals != std::string::npos && bracket < equals) line.erase(bracket, equals - bracket);
@@ -131,7 +132,10 @@ class SnapshotReader {
       if (trace.section("source_buffers").empty() && buffers.size() == 1)
         names = {buffers.begin()->first};
       for (const std::string& name : names) {
-        if (buffers.contains(name)) add_stream(trace, buffers[name], source, unit);
+        if (!buffers.contains(name))
+          fail("the snapshot sends {} to the buffer {}, but has no buffer of that name", source,
+               name);
+        add_stream(trace, buffers[name], source, unit);
       }
     }
   }
@@ -184,6 +188,12 @@ class SnapshotReader {
       unit.cpu = core->second.cpu;
       unit.is_microcontroller = core->second.is_microcontroller;
     }
+    if (unit.cpu < 0) {
+      recording_.warnings.push_back(
+          fmt::format("[core_trace_sources] names none of the snapshot's cores for {}, so it has "
+                      "no memory dumps",
+                      source));
+    }
     const std::string format = lowercase(trace.text(buffer, "format"));
     if (format != "coresight" && format != "source_data" && !format.empty()) {
       fail("buffer {} has the format '{}'; hwtrace reads 'coresight' and 'source_data'", buffer,
@@ -217,7 +227,8 @@ void read_coresight_snapshot(Recording& recording, const std::string& folder) {
   recording.kind = "CoreSight snapshot";
   SnapshotReader(recording, folder).read();
   if (recording.streams.empty()) {
-    recording.why_no_trace = "none of its buffers is fed by an ETM, ETE or PTM unit";
+    recording.why_no_trace =
+        "[source_buffers] names no device whose type is ETM3, ETM4, ETE or PTM";
   }
 }
 

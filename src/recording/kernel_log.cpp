@@ -14,6 +14,7 @@ namespace {
 
 namespace base64 = boost::beast::detail::base64;
 
+constexpr std::string_view no_break_space = "\u00a0";  // as in a log copied from a web page
 constexpr std::size_t full_line_size = 76;
 constexpr std::size_t full_line_bytes = 57;
 // The start line gives the write position less the size of a PSB.
@@ -42,6 +43,9 @@ std::string message_of(std::string_view line) {
   for (std::size_t i = 0; i < line.size(); ++i) {
     if (line.substr(i).starts_with("\x1b[")) {
       i = std::min(line.find_first_not_of("0123456789;", i + 2), line.size());
+    } else if (line.substr(i).starts_with(no_break_space)) {
+      message += ' ';
+      ++i;
     } else {
       message += line[i];
     }

@@ -189,7 +189,10 @@ void read_simple_pt_text(Recording& recording, std::string_view cpuid, std::stri
 void read_simple_pt_files(Recording& recording, const std::string& prefix) {
   const auto text_of = [&](const std::string& path) {
     std::error_code error;
-    return std::filesystem::exists(path, error) ? load_text(recording, path) : std::string_view{};
+    if (!std::filesystem::exists(path, error)) return std::string_view{};
+    const std::string_view text = load_text(recording, path);
+    if (text.empty()) recording.warnings.push_back(path + " is empty");
+    return text;
   };
   read_simple_pt_text(recording, text_of(prefix + ".cpuid"), text_of(prefix + ".sideband"));
 }

@@ -103,6 +103,25 @@ TEST(CoreSight, AnOverflowIsAGapThatNoEdgeCrosses) {
   EXPECT_THAT(edges.err, HasSubstr("(overflow)"));
 }
 
+TEST(CoreSight, PacketsThatWouldCrashOpenCsdAreGaps) {
+  const std::string mispredict = address(main_start) + "\x30";
+  const std::string exception_without_address = "\x06\x05\x2d\x01";
+  const ArmSnapshot snapshot(start_of_trace + one_run(7) + mispredict + start_of_trace +
+                                 exception_without_address + start_of_trace + one_run(8),
+                             "source_data");
+  const Outcome flow = snapshot.run("hwtrace flow . --fields tid,ip");
+  EXPECT_EQ(flow.out, rows_of_run("7\t") + rows_of_run("8\t"));
+  EXPECT_THAT(flow.err, HasSubstr("(bad_packet)"));
+}
+
+TEST(CoreSight, IniFilesAreReadAsPeopleTypeThem) {
+  const ArmSnapshot snapshot(start_of_trace + one_run(7), "source_data");
+  snapshot.output_of(R"(sed -i 's/^name=/NAME = /; s/^/  /; s/$/ # a note\r/' *.ini)");
+  EXPECT_EQ(snapshot.output_of("hwtrace flow snapshot.ini --strict --fields ip"), rows_of_run(""));
+  EXPECT_THAT(snapshot.run("sed -i 's/= ETB/= other/' trace.ini; hwtrace flow .").err,
+              HasSubstr("no buffer of that name"));
+}
+
 TEST(CoreSight, PerfDataGoesByTraceIdAndContextId) {
   TraceFormat format{.per_cpu = true, .config = 1 << 14};
   for (const std::uint64_t cpu : {0, 1}) {
