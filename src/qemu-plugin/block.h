@@ -20,6 +20,12 @@ struct CodePage {
 
 // A translation block. QEMU runs it at any address and in any address space that maps its page.
 struct Block {
+  // Its page's version and its offset there. A conditional branch also has the keys of the two
+  // blocks that it can lead to, each only if that lies in the same page.
+  std::uint64_t key = 0;
+  std::uint64_t next_key = 0;
+  std::uint64_t target_key = 0;
+
   std::uint64_t code_base = 0;
   Address address_mask = 0;
   CodePage* page = nullptr;

@@ -13,6 +13,15 @@ const Block& CodeMap::add(Block block, Bytes code, Address start, const Emulated
   if (first_part < code.size()) {
     block.next_page = &update_page(start + first_part, code.subspan(first_part), cpu);
   }
+  const auto key_at = [&](std::int64_t distance) -> std::uint64_t {
+    const std::uint64_t offset = start % code_page_size + distance;
+    return offset < code_page_size ? block.page->version * code_page_size + offset : 0;
+  };
+  block.key = key_at(0);
+  if (block.kind == BranchKind::conditional) {
+    block.next_key = key_at(block.size);
+    block.target_key = key_at(block.target);
+  }
   block.needs_attention = block.next_page != nullptr || block.switches_stack;
   return blocks_.emplace_back(std::move(block));
 }

@@ -28,14 +28,22 @@ void add_vcpu(qemu_plugin_id_t, unsigned index) try {
   std::_Exit(125);
 }
 
-[[gnu::noinline]] void run_block(unsigned index, void* block) {
-  vcpus[index].load(std::memory_order_relaxed)->enter(*static_cast<const Block*>(block));
+Vcpu& vcpu_at(unsigned index) { return *vcpus[index].load(std::memory_order_relaxed); }
+
+void run_block(unsigned index, void* block) { vcpu_at(index).enter(*static_cast<Block*>(block)); }
+
+void run_plain_block(unsigned index, void* block) {
+  vcpu_at(index).enter_plain(*static_cast<Block*>(block));
 }
 
 // QEMU runs such a block again for each element, which is a large part of all that a guest does.
 void run_repeating_block(unsigned index, void* block) {
-  const Vcpu& vcpu = *vcpus[index].load(std::memory_order_relaxed);
-  if (!vcpu.is_running(*static_cast<const Block*>(block))) run_block(index, block);
+  if (!vcpu_at(index).is_running(*static_cast<Block*>(block))) run_block(index, block);
+}
+
+auto callback_for(const Block& block) {
+  if (block.only_repeats) return run_repeating_block;
+  return block.needs_attention ? run_block : run_plain_block;
 }
 
 void translate_block(qemu_plugin_id_t id, qemu_plugin_tb* translation) {
@@ -59,8 +67,7 @@ void translate_block(qemu_plugin_id_t id, qemu_plugin_tb* translation) {
   block.code_base = registers.code_base();
   block.address_mask = registers.address_mask();
   const Block& kept = machine->code().add(std::move(block), code, start, vcpu.cpu());
-  qemu_plugin_register_vcpu_tb_exec_cb(translation,
-                                       kept.only_repeats ? run_repeating_block : run_block, 0,
+  qemu_plugin_register_vcpu_tb_exec_cb(translation, callback_for(kept), 0,
                                        const_cast<Block*>(&kept));
 }
 

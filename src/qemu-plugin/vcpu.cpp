@@ -300,6 +300,7 @@ void Vcpu::finish() {
   if (position_ != no_address) monitor_.leave_before(position_);
   unit_.flush();
   send(MessageKind::finished, guest_ticks());
+  running_ = &no_block;
   unfiltered_ = false;
   finished_ = true;
 }

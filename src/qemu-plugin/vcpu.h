@@ -16,7 +16,21 @@ class Vcpu final : public Hooks {
 
   bool is_running(const Block& block) const { return running_ == &block; }
 
-  [[gnu::always_inline]] void enter(const Block& block) {
+  // enter(), for a block that needs no attention. Most come after a conditional branch in their own
+  // page. That case takes no register, no look-up and no branch that depends on the guest's.
+  void enter_plain(const Block& block) {
+    const std::uint64_t from_next = block.key ^ running_->next_key;
+    const std::uint64_t from_target = block.key ^ running_->target_key;
+    if (std::min(from_next, from_target) != 0 || !unfiltered_ || countdown_ <= 1) {
+      return enter(block);
+    }
+    --countdown_;
+    position_ += block.key - running_->key;
+    running_ = &block;
+    unit_.outcome(from_next != 0);
+  }
+
+  [[gnu::noinline]] void enter(const Block& block) {
     const Address ip = (registers_.eip + block.code_base) & block.address_mask;
     if (!unfiltered_ || !follow_near_branch(ip)) [[unlikely]] {
       if (finished_) return;
@@ -50,14 +64,11 @@ class Vcpu final : public Hooks {
   [[gnu::always_inline]] bool follow_near_branch(Address ip) {
     const Block& block = *running_;
     const std::int64_t distance = static_cast<std::int64_t>(ip - position_);
-    if (block.kind == BranchKind::conditional) [[likely]] {
-      // Written so that the host has no branch that depends on the guest's.
-      const std::uint64_t from_next = distance ^ block.size;
-      if (std::min<std::uint64_t>(from_next, distance ^ block.target) != 0) return false;
-      unit_.outcome(from_next != 0);
-      return true;
-    }
     switch (block.kind) {
+      case BranchKind::conditional:
+        if (distance != block.size && distance != block.target) return false;
+        unit_.outcome(distance != block.size);
+        return true;
       case BranchKind::jump:
         return distance == block.target;
       case BranchKind::call:
