@@ -223,7 +223,8 @@ std::vector<SourceFunction> DebugInfo::functions() {
     for (Dwarf_Die& function : indexed(unit).functions) all.push_back(describe(unit, function));
   }
   std::ranges::stable_sort(all, {}, &SourceFunction::entry);
-  all.erase(std::ranges::unique(all, {}, &SourceFunction::entry).begin(), all.end());
+  const auto same_entry = [](const auto& a, const auto& b) { return a.entry == b.entry; };
+  all.erase(std::unique(all.begin(), all.end(), same_entry), all.end());
   return all;
 }
 
