@@ -1,16 +1,22 @@
 #include "capture/soft/code_cache.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace hwtrace::capture::soft {
 namespace {
 
 constexpr std::size_t longest_chain = 12;  // of fragments that calls return to
 constexpr std::size_t table_entries = 1 << 16;
-// Asking the recorder costs as much as translating a few fragments, so some come ahead of need.
-constexpr unsigned fragments_ahead = 6;
+// Asking the recorder costs about as much as translating a fragment. More than this was no faster.
+constexpr unsigned fragments_ahead = 1;
 // Code that keeps changing may be data that lies after a branch or a store.
 constexpr unsigned invalidations_until_brief = 3;
+
+// A bijection whose low bits, which pick the bucket, depend on all of the address.
+std::uint64_t packed(const std::pair<Address, Mode>& key) {
+  return std::rotl((key.first << 2 | static_cast<unsigned>(key.second)) * 0x9e3779b97f4a7c15, 32);
+}
 
 bool ends_fragment(const Instruction& instruction) {
   const bool goes_on =
@@ -26,6 +32,8 @@ CodeCache::CodeCache(SharedView memory, CodeMirror& code, Style style)
 void CodeCache::reset() {
   emitter_.reset();
   targets_.clear();
+  by_key_.clear();
+  by_page_.clear();
   tables_ready_.reset();
 }
 
@@ -47,7 +55,7 @@ std::optional<Offset> CodeCache::follow_link(Offset site) {
   if (!link || link->reason != SOFT_REASON_LINK) return std::nullopt;
   const Key key{link->pc, link->mode};
   if (!demand(key, false)) return std::nullopt;
-  Target& target = targets_[key];
+  Target& target = target_at(key);
   if (std::ranges::find(target.links, site) == target.links.end()) target.links.push_back(site);
   point(site, target);
   return target.entrances.plain;
@@ -59,6 +67,7 @@ const CodeCache::Target* CodeCache::demand(Key key, bool with_entry) {
   if (key.second > Mode::paused) return nullptr;
   if (!code_.is_executable(key.first)) code_.refresh();
   successors_.clear();
+  emitter_.use_huge_pages();
   const Target* target = translate(key, with_entry, false);
   for (unsigned ahead = 0; ahead < fragments_ahead && !successors_.empty();) {
     const Successor next = successors_.front();
@@ -73,7 +82,7 @@ const CodeCache::Target* CodeCache::demand(Key key, bool with_entry) {
 const CodeCache::Target* CodeCache::translate(Key key, bool with_entry, bool guessed) {
   const auto [pc, mode] = key;
   if (!code_.is_executable(pc)) return nullptr;
-  Target& target = targets_[key];
+  Target& target = target_at(key);
   const bool only_entry = with_entry && translator_.is_watched(pc, mode);
   with_entry &= target.entry.start == 0;
   const bool needs_fragment = target.entrances.plain == 0 && !only_entry;
@@ -113,7 +122,7 @@ std::vector<CodeCache::Target*> CodeCache::add_fragments(Key key, Source& first)
     const Address pc = source->instructions.front().pc;
     const BranchKind ending = source->instructions.back().kind;
     const Address next = source->instructions.back().next();
-    Target& target = *made.emplace_back(&targets_[{pc, mode}]);
+    Target& target = *made.emplace_back(&target_at({pc, mode}));
     if (source != &first) target.return_match = translator_.return_into_next();
     target.entrances =
         translator_.translate({source->instructions, mode, source->code.generated,
@@ -135,14 +144,23 @@ std::vector<CodeCache::Target*> CodeCache::add_fragments(Key key, Source& first)
   }
 }
 
+CodeCache::Target& CodeCache::target_at(Key key) {
+  Target*& target = by_key_[packed(key)];
+  if (!target) {
+    target = &targets_.emplace_back(Target{.pc = key.first});
+    by_page_[key.first / CodeMirror::page_size].push_back(target);
+  }
+  return *target;
+}
+
 bool CodeCache::has_fragment(Key key) const {
-  const auto found = targets_.find(key);
-  return found != targets_.end() && found->second.entrances.plain != 0;
+  const auto found = by_key_.find(packed(key));
+  return found != by_key_.end() && found->second->entrances.plain != 0;
 }
 
 // A guess that the code will run is no reason to copy it into the recording.
 bool CodeCache::read_fragment(Key key, Source& source, bool guessed) {
-  const bool brief = targets_[key].invalidations >= invalidations_until_brief;
+  const bool brief = target_at(key).invalidations >= invalidations_until_brief;
   source.instructions = read_instructions(key, source.code, brief);
   if (source.instructions.empty()) return false;
   const Bytes bytes = source.code.bytes.first(source.instructions.back().next() - key.first);
@@ -188,7 +206,7 @@ void CodeCache::connect_new_links() {
   for (const Offset site : translator_.take_links()) {
     const Site& link = *emitter_.site_at(site);
     const Key key{link.pc, link.mode};
-    Target& target = targets_[key];
+    Target& target = target_at(key);
     target.links.push_back(site);
     target.entrances.plain != 0 ? point(site, target) : successors_.push_back({key});
   }
@@ -216,20 +234,25 @@ void CodeCache::invalidate(Address start, Address end) {
 // A thread that is in a fragment finishes it. The space is not used again before a reset().
 void CodeCache::drop_fragments(Address start, Address end) {
   const Address first = start - std::min<Address>(start, longest_fragment);
-  for (auto at = targets_.lower_bound({first, Mode::traced});
-       at != targets_.end() && at->first.first < end; ++at) {
-    Target& target = at->second;
-    if (at->first.first + std::max<Address>(target.size, 1) <= start) continue;
-    if (target.entry.start != 0 && !target.entry_lasts) {
-      emitter_.cache().local[std::exchange(target.entry, {}).match] = 0;
+  for (auto page = by_page_.lower_bound(first / CodeMirror::page_size);
+       page != by_page_.end() && page->first * CodeMirror::page_size < end; ++page) {
+    for (Target* target : page->second) {
+      if (target->pc < end && target->pc + std::max<Address>(target->size, 1) > start)
+        drop(*target);
     }
-    if (target.entrances.plain == 0) continue;
-    if (target.return_match != 0) emitter_.cache().local[std::exchange(target.return_match, 0)] = 0;
-    target.entrances = {};
-    target.size = 0;
-    target.invalidations += target.invalidations < invalidations_until_brief;
-    for (const Offset site : std::exchange(target.links, {})) point(site, target);
   }
+}
+
+void CodeCache::drop(Target& target) {
+  std::uint8_t* const cache = emitter_.cache().local;
+  if (target.entry.start != 0 && !target.entry_lasts)
+    cache[std::exchange(target.entry, {}).match] = 0;
+  if (target.entrances.plain == 0) return;
+  if (target.return_match != 0) cache[std::exchange(target.return_match, 0)] = 0;
+  target.entrances = {};
+  target.size = 0;
+  target.invalidations += target.invalidations < invalidations_until_brief;
+  for (const Offset site : std::exchange(target.links, {})) point(site, target);
 }
 
 }  // namespace hwtrace::capture::soft

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tsl/robin_map.h>
+
 #include <bitset>
 #include <deque>
 #include <map>
@@ -43,6 +45,7 @@ class CodeCache {
 
   // An address that is translated, or that some branch leads to.
   struct Target {
+    Address pc = 0;
     Entrances entrances;      // 0 if there is no fragment
     Offset return_match = 0;  // as Entry::match, if a call in the cache returns straight into it
     std::uint16_t size = 0;
@@ -64,19 +67,23 @@ class CodeCache {
   const Target* demand(Key key, bool with_entry);
   const Target* translate(Key key, bool with_entry, bool guessed);
   std::vector<Target*> add_fragments(Key key, Source& first);
+  Target& target_at(Key key);
   bool has_fragment(Key key) const;
   bool read_fragment(Key key, Source& source, bool guessed);
   std::vector<Instruction> read_instructions(Key key, const CodeMirror::Code& code, bool brief);
   void add_entry(Key key, Target& target, const CodeMirror::Code& code, bool falls_through);
   void connect_new_links();
   void drop_fragments(Address start, Address end);
+  void drop(Target& target);
   void point(Offset site, const Target& target);
 
   Emitter emitter_;
   CodeMirror& code_;
   Translator translator_;
   CriticalSections sections_;
-  std::map<Key, Target> targets_;
+  std::deque<Target> targets_;
+  tsl::robin_map<std::uint64_t, Target*> by_key_;
+  std::map<Address, std::vector<Target*>> by_page_;
   std::deque<Successor> successors_;
   std::bitset<3> tables_ready_;
 };

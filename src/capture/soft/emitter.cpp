@@ -1,5 +1,7 @@
 #include "capture/soft/emitter.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 
 namespace hwtrace::capture::soft {
@@ -29,6 +31,15 @@ void Emitter::reset() {
 
 bool Emitter::full() const {
   return SOFT_CACHE_SIZE - here_ < largest_fragment || code_start - sites_end_ < largest_fragment;
+}
+
+// A small program is not worth clearing a huge page for. This may fail, and nothing is lost then.
+void Emitter::use_huge_pages() {
+  constexpr int collapse = 25;  // MADV_COLLAPSE, of Linux 6.1
+  constexpr Offset worthwhile = 1 << 20;
+  for (; here_ > std::max(huge_end_, code_start + worthwhile); huge_end_ += huge_page_size) {
+    madvise(cache_.local + huge_end_, huge_page_size, collapse);
+  }
 }
 
 void Emitter::mark(unsigned flags, Address pc, std::int32_t stack, unsigned scratch) {

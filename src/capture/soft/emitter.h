@@ -70,6 +70,8 @@ class Emitter {
   Address* table(Mode mode) const {
     return reinterpret_cast<Address*>(cache_.local + table_offset(mode));
   }
+  // Large programs miss the instruction TLB all the time. Call it now and then.
+  void use_huge_pages();
   Offset here() const { return here_; }
   Address remote(Offset offset) const { return cache_.remote + offset; }
 
@@ -109,6 +111,7 @@ class Emitter {
  private:
   SharedView cache_;
   Offset here_ = 0;
+  Offset huge_end_ = code_start;
   std::atomic<Offset> sites_end_ = 0;
   std::vector<Mark> marks_;
   std::vector<Origin> origins_;

@@ -18,6 +18,8 @@ namespace hwtrace::capture::soft {
 
 using Offset = std::uint32_t;  // in a code cache
 
+inline constexpr Offset huge_page_size = 2 << 20;
+
 inline Offset runtime_offset(const std::uint8_t* label) { return label - hwtrace_soft_runtime; }
 
 // Which translation of the code a thread runs. Only the first records anything.

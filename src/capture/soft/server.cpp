@@ -84,10 +84,12 @@ bool Server::wait_for_bell(std::uint32_t rung) {
 bool Server::serve() {
   const unsigned reason = links_.context.half(SOFT_REQUEST);
   if (reason == SOFT_REASON_ROOM && links_.reader.unread_segments() <= SOFT_SEGMENTS / 2) answer();
-  if (links_.reader.read_segment()) return true;
-  if (reason == 0 || reason == SOFT_REASON_ROOM || wants_step_) return false;
+  if (reason == 0 || reason == SOFT_REASON_ROOM || wants_step_) return links_.reader.read_segment();
 
-  links_.reader.read_to_cursor(RingReader::Last::keep_branch);
+  // The thread is waiting, so the ring waits unless the answer depends on it or changes its sense.
+  const bool translates =
+      reason == SOFT_REASON_LINK || reason == SOFT_REASON_MISS || reason == SOFT_REASON_STALE;
+  if (!translates) links_.reader.read_to_cursor(RingReader::Last::keep_branch);
   std::optional<Offset> resume;
   try {
     resume = find_resumption(reason);
@@ -103,7 +105,7 @@ bool Server::serve() {
     links_.context.word(SOFT_RESUME) = links_.translations.cache().emitter().remote(*resume);
   }
   answer();
-  return false;
+  return true;
 }
 
 // 0 if the thread knows where to go on; none if its next instruction must be stepped.

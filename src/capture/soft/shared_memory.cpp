@@ -9,6 +9,7 @@
 
 #include <cstdio>
 
+#include "base/bytes.h"
 #include "base/fail.h"
 #include "base/unique_fd.h"
 #include "capture/process.h"
@@ -16,7 +17,7 @@
 namespace hwtrace::capture::soft {
 namespace {
 
-constexpr std::size_t private_tail = 4096;
+constexpr std::size_t margin = huge_page_size;  // for alignment, and the private page
 
 bool shares_ipc_namespace(pid_t tid) {
   struct stat ours {};
@@ -36,10 +37,12 @@ gid_t effective_group_of(pid_t tid) {
 
 SharedMemory::SharedMemory(Injector& target, pid_t pid, std::size_t size, Address hint, Use use)
     : size_(size), use_(use) {
-  void* const local = mmap(nullptr, size + private_tail, PROT_READ | PROT_WRITE,
+  void* const local = mmap(nullptr, size + margin, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (local == MAP_FAILED) fail_errno("the recorder has no room for its code cache");
-  view_.local = static_cast<std::uint8_t*>(local);
+  reserved_ = local;
+  view_.local =
+      reinterpret_cast<std::uint8_t*>(align_up(reinterpret_cast<Address>(local), huge_page_size));
   try {
     std::int64_t remote = share_segment(target, hint);
     if (remote < 0) remote = share_file(target, pid, hint);
@@ -49,13 +52,13 @@ SharedMemory::SharedMemory(Injector& target, pid_t pid, std::size_t size, Addres
       target.call(SYS_madvise, {view_.remote, size, advice});
     }
   } catch (...) {
-    munmap(local, size + private_tail);
+    munmap(local, size + margin);
     throw;
   }
-  madvise(local, size, MADV_DONTFORK);
+  madvise(view_.local, size, MADV_DONTFORK);
 }
 
-SharedMemory::~SharedMemory() { munmap(view_.local, size_ + private_tail); }
+SharedMemory::~SharedMemory() { munmap(reserved_, size_ + margin); }
 
 void SharedMemory::unmap_from(Injector& target) const {
   target.call(SYS_munmap, {view_.remote, size_});

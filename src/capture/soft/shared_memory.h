@@ -29,6 +29,7 @@ class SharedMemory {
 
   std::size_t size_;
   Use use_;
+  void* reserved_ = nullptr;
   int segment_ = -1;
   bool bequeathed_ = false;
   SharedView view_;

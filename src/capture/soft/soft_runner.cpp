@@ -18,7 +18,7 @@ constexpr std::uint64_t record_size = 16;
 constexpr std::uint64_t records_per_stamp = 128;
 constexpr std::uint64_t records_per_sync = 2048;
 constexpr Nanoseconds least_between_stamps = 1000;
-constexpr std::uint32_t polls_before_sleep = 1000;
+constexpr std::uint32_t polls_before_sleep = 2000;
 
 }  // namespace
 
