@@ -28,30 +28,25 @@ bool are_isolated_pair(const Paging& from, const Paging& to) {
 
 }  // namespace
 
-AddressSpaces::Space* AddressSpaces::find_living(const Paging& paging) {
+std::shared_ptr<AddressSpaces::Space> AddressSpaces::find_living(const Paging& paging) {
   const auto found = spaces_.find(paging);
-  if (found == spaces_.end()) return nullptr;
-  Space& space = found->second;
-  if (space.entry_address == 0 || read_table_entry(space.entry_address) == space.entry) {
-    return &space;
-  }
-  const auto twin = spaces_.find({paging.vmcb, paging.cr3 ^ table_size});
-  if (twin != spaces_.end() && twin->second.number == space.number) spaces_.erase(twin);
+  if (found == spaces_.end() || found->second->ended) return nullptr;
+  Space& space = *found->second;
+  space.ended = space.entry_address != 0 && read_table_entry(space.entry_address) != space.entry;
+  if (!space.ended) return found->second;
   on_end_(space.number);
-  spaces_.erase(found);
   return nullptr;
 }
 
 SpaceNumbers AddressSpaces::enter(const Paging& from, const Paging& to) {
   const std::lock_guard lock(mutex_);
   // A process that exits has emptied its table by now; later, another may have filled it alike.
-  const Space* left = find_living(from);
-  const Space* space = find_living(to);
-  if (left != nullptr && (space == nullptr || space->number != left->number) &&
-      are_isolated_pair(from, to)) {
-    space = &(spaces_[to] = *left);
+  const std::shared_ptr<Space> left = find_living(from);
+  std::shared_ptr<Space> space = find_living(to);
+  if (left != nullptr && space != left && are_isolated_pair(from, to)) {
+    spaces_[to] = space = left;
   } else if (space == nullptr) {
-    space = &(spaces_[to] = {++count_});
+    spaces_[to] = space = std::make_shared<Space>(Space{++count_});
   }
   std::uint32_t& kernel = kernels_[to.vmcb];
   if (kernel == 0) kernel = ++count_;
@@ -62,8 +57,8 @@ void AddressSpaces::ran_user_code(const Paging& paging, const Registers& registe
   if (paging.vmcb != 0 || !registers.long_mode()) return;
   const std::lock_guard lock(mutex_);
   const auto found = spaces_.find(paging);
-  if (found == spaces_.end() || found->second.entry_address != 0) return;
-  Space& space = found->second;
+  if (found == spaces_.end() || found->second->entry_address != 0) return;
+  Space& space = *found->second;
   const unsigned shift = 12 + 9 * (registers.paging_levels() - 1);
   space.entry_address = paging.cr3 + 8 * (registers.ip() >> shift & 511);
   space.entry = read_table_entry(space.entry_address);

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 
 #include "qemu-plugin/internals.h"
@@ -40,14 +41,15 @@ class AddressSpaces {
     std::uint32_t number = 0;
     std::uint64_t entry_address = 0;  // 0 until user code has run
     std::uint64_t entry = 0;
+    bool ended = false;
   };
 
-  Space* find_living(const Paging& paging);
+  std::shared_ptr<Space> find_living(const Paging& paging);
 
   std::function<void(std::uint32_t)> on_end_;
   std::mutex mutex_;
-  std::map<Paging, Space> spaces_;
-  std::map<std::uint64_t, std::uint32_t> kernels_;  // by VMCB
+  std::map<Paging, std::shared_ptr<Space>> spaces_;  // an isolated pair of tables shares one
+  std::map<std::uint64_t, std::uint32_t> kernels_;   // by VMCB
   std::uint32_t count_ = 0;
 };
 

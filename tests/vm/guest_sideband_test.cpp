@@ -67,6 +67,12 @@ TEST(AgentStream, RefusesWhatAGuestMayNotSayAndGoesOnAtTheNextHello) {
   }
 }
 
+TEST(AgentStream, TheAgentsOwnFileIsNoHello) {
+  for (const char* program : {"hwtrace-agent", "hwtrace"}) {
+    EXPECT_EQ(FrameReader::last_hello(text_bytes(read_file(build_dir() / program))), 0U);
+  }
+}
+
 TEST(AgentStream, DamageLeavesTheTraceDecodable) {
   const Workspace workspace;
   const Firmware guest(workspace);

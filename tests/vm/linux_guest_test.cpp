@@ -116,7 +116,7 @@ TEST_F(FullLinuxGuest, WithoutTheAgentVmlinuxNamesTheKernelAndProcessesStayApart
 }
 
 TEST_F(FullLinuxGuest, TheRingHoldsThePathToAPanic) {
-  record("--ring 1M --agent agent.stream",
+  record("--ring 4M --agent agent.stream",
          "hwtrace-agent agent.stream; echo shell $$; echo c >/proc/sysrq-trigger", "");
   EXPECT_THAT(read_file(workspace.path(".guest/console")), HasSubstr("sysrq triggered crash"));
   std::string history = workspace.output_of("hwtrace history --tid " + printed("shell"));
@@ -124,6 +124,10 @@ TEST_F(FullLinuxGuest, TheRingHoldsThePathToAPanic) {
                                "write_sysrq_trigger", "ksys_write", "do_syscall_64"}) {
     EXPECT_THAT(history, HasSubstr(function));
   }
+  // The shell is older than the agent, and the page tables of many others were reused before it.
+  EXPECT_EQ(workspace.output_of("hwtrace flow --fields ip,module --tid " + printed("shell") +
+                                " | grep -v ^ffff | cut -f2 | uniq"),
+            "/busybox/busybox\n");
 }
 
 TEST_F(FullLinuxGuest, CommSelectsOneProgram) {

@@ -5,17 +5,21 @@
 namespace hwtrace::capture::guest {
 namespace {
 
-using namespace std::string_view_literals;
-
 constexpr std::size_t frame_header_size = 8;
 constexpr std::size_t max_name_size = 4096;
 constexpr std::size_t max_build_id_size = 20;
 constexpr std::size_t max_poke_size = 4096;
 
-// A Hello's header and the start of its body, by which a reader finds its way into a stream.
-constexpr std::string_view hello_signature = "\0\0\0\0\x18\0\0\0hwtrace-agent 1\n"sv;
-
 enum FrameKind : std::uint32_t { hello_frame, watermark_frame, file_frame, first_record_frame };
+
+// A Hello's header and the start of its body, by which a reader finds its way into a stream. It is
+// put together here so that no program holds it: the stream carries the agent's own file too.
+std::string hello_signature() {
+  std::string signature(frame_header_size, '\0');
+  const std::string_view name = "hwtrace-agent 1\n";
+  signature[4] = static_cast<char>(name.size() + sizeof(Ticks));
+  return signature.append(name);
+}
 
 // A record's frame has the kind `first_record_frame` plus its place here. Add only at the end.
 using SentKinds = std::variant<sideband::Fork, sideband::Exit, sideband::Name, sideband::Mapping,
@@ -116,7 +120,8 @@ std::vector<std::uint8_t> framed(std::uint32_t kind, const auto&... parts) {
 }
 
 std::vector<std::uint8_t> encoded(const Hello& hello) {
-  std::vector<std::uint8_t> bytes(hello_signature.begin(), hello_signature.end());
+  const std::string signature = hello_signature();
+  std::vector<std::uint8_t> bytes(signature.begin(), signature.end());
   std::ranges::copy(bytes_of(hello.time), std::back_inserter(bytes));
   return bytes;
 }
@@ -146,10 +151,10 @@ void FrameReader::append(Bytes bytes) {
 }
 
 bool FrameReader::find_hello() {
-  const std::size_t found = as_text(buffer_).find(hello_signature, used_);
+  const std::size_t found = as_text(buffer_).find(hello_signature(), used_);
   in_step_ = found != std::string_view::npos;
   const std::size_t possible_start =
-      buffer_.size() - std::min(buffer_.size(), hello_signature.size());
+      buffer_.size() - std::min(buffer_.size(), hello_signature().size());
   used_ = in_step_ ? found : std::max(used_, possible_start);
   return in_step_;
 }
@@ -171,7 +176,7 @@ std::optional<Frame> FrameReader::next() {
 }
 
 std::size_t FrameReader::last_hello(Bytes bytes) {
-  const std::size_t found = as_text(bytes).rfind(hello_signature);
+  const std::size_t found = as_text(bytes).rfind(hello_signature());
   return found == std::string_view::npos ? 0 : found;
 }
 
