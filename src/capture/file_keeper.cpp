@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::size_t max_held_files = 256;
 constexpr std::size_t max_seen_files = 1 << 16;
+constexpr off_t max_kept_data_size = 64 << 20;
 constexpr std::uint64_t max_kept_bytes = 1 << 30;
 
 bool is_at(const std::string& path, int fd) {
@@ -28,6 +29,13 @@ bool is_build(const std::string& path, Bytes build_id) try {
   return image::same_build(build_id, image::ElfFile(path).build_id());
 } catch (const Error&) {
   return false;
+}
+
+// Such as a jitdump. A reader takes code by its path only from a program.
+bool is_small_data(int fd) {
+  std::array<std::uint8_t, 4> magic{};
+  return pread(fd, magic.data(), magic.size(), 0) > 0 && !image::is_elf(magic) &&
+         lseek(fd, 0, SEEK_END) <= max_kept_data_size;
 }
 
 UniqueFd open_if_regular(const std::string& path) try {
@@ -112,7 +120,7 @@ void FileKeeper::keep(const std::string& path, int fd) {
 void FileKeeper::finish() {
   const std::scoped_lock lock(mutex_);
   for (const auto& [path, file] : std::exchange(held_, {})) {
-    if (!is_at(path, file.get())) keep(path, file.get());
+    if (!is_at(path, file.get()) || is_small_data(file.get())) keep(path, file.get());
   }
   while (!perf_maps_.empty()) keep_perf_map(perf_maps_.begin()->first);
 }

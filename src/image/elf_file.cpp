@@ -30,11 +30,11 @@ ElfFile::ElfFile(const std::string& path, Accept accept) : name_(path), elf_(nul
   elf_cntl(elf_.get(), ELF_C_FDDONE);
 }
 
-ElfFile::ElfFile(Bytes bytes, const std::string& name)
+ElfFile::ElfFile(Bytes bytes, const std::string& name, Accept accept)
     : name_(name), copy_(bytes.begin(), bytes.end()), elf_(nullptr, elf_end) {
   start_libelf();
   elf_.reset(elf_memory(copy_.data(), copy_.size()));
-  read_headers(Accept::elf);
+  read_headers(accept);
 }
 
 void ElfFile::read_headers(Accept accept) {

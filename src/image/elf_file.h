@@ -44,7 +44,7 @@ class ElfFile final : public Code {
 
   explicit ElfFile(const std::string& path, Accept accept = Accept::elf);
   // `name` is for messages.
-  ElfFile(Bytes bytes, const std::string& name);
+  ElfFile(Bytes bytes, const std::string& name, Accept accept = Accept::elf);
 
   Bytes bytes_at(std::uint64_t offset) const override {
     return MemoryCode(bytes_).bytes_at(offset);

@@ -46,6 +46,11 @@ bool has_name_of(const ElfFile& file, const std::string& path) {
   return fs::path(file.name()).filename() == fs::path(without_deleted_mark(path)).filename();
 }
 
+// Wine and .NET map code from PE files, and Android from inside archives.
+bool is_program(Bytes file) {
+  return is_elf(file) || as_text(file).starts_with("MZ") || as_text(file).starts_with("PK\3\4");
+}
+
 // Why `file` is not the wanted one; empty if it may be.
 std::string difference_of(const ElfFile& file, const WantedFile& wanted) {
   if (!wanted.build_id.empty()) {
@@ -151,7 +156,7 @@ std::shared_ptr<const ElfFile> FileFinder::find_at_hand(const std::string& path,
       return file;
   }
   for (auto [entry, end] = places_.stored.equal_range(path); entry != end; ++entry) {
-    auto file = std::make_shared<const ElfFile>(entry->second, path);
+    auto file = std::make_shared<const ElfFile>(entry->second, path, ElfFile::Accept::any_format);
     if (build_id.empty() || same_build(build_id, file->build_id())) return file;
   }
   return nullptr;
@@ -167,6 +172,8 @@ std::shared_ptr<const ElfFile> FileFinder::find_code(const WantedFile& wanted) c
   try {
     if (const auto local = tries_path ? local_path(path) : std::nullopt) {
       auto file = std::make_shared<const ElfFile>(*local, ElfFile::Accept::any_format);
+      // A recording must not be able to show a private file as its code.
+      if (places_.root.empty() && !is_program(file->bytes_at(0))) fail("{} is not a program", path);
       if (problem = difference_of(*file, wanted); problem.empty()) return file;
     }
   } catch (const Error& error) {

@@ -100,6 +100,17 @@ TEST(FindingCode, AFifoDoesNotBlock) {
   EXPECT_THAT(stage.complaint("--sysroot root"), HasSubstr("not a regular file"));
 }
 
+TEST(FindingCode, APrivateFileIsNotShownAsCode) {
+  Stage stage;
+  stage.add(task, sideband::Mapping{program_start, 0x1000, 0,
+                                    stage.write("secret", as_text(first.bytes()))});
+  stage.run(10, task, {first});
+  stage.finish();
+  const Outcome flow = stage.run("hwtrace flow t.data --fields asm");
+  EXPECT_EQ(flow.out, "");
+  EXPECT_THAT(flow.err, HasSubstr("secret is not a program"));
+}
+
 TEST(FindingCode, ThisMachinesVdsoStandsInForNoOther) {
   Stage stage;
   stage.add(task, sideband::Mapping{0x7000, 0x2000, 0, "[vdso]"});

@@ -89,6 +89,16 @@ TEST_F(Reports, GeneratedCodeHasItsBytesEachTimeAndNamesFromThePerfMap) {
             "nop nop ret xor eax, eax ret\n");
 }
 
+TEST_F(Reports, CodeMappedFromAFileOfAnotherFormatIsKept) {
+  write("blob", "\x31\xc0\xc3");
+  compile("loader",
+          "#include <fcntl.h>\n#include <sys/mman.h>\nint main(void) {"
+          " return ((int (*)(void))mmap(0, 3, 5, MAP_PRIVATE, open(\"blob\", 0), 0))(); }");
+  output_of("hwtrace record -- ./loader && rm blob");
+  EXPECT_EQ(output_of("hwtrace flow --strict --fields module,asm | grep blob | cut -f2"),
+            "xor eax, eax\nret\n");
+}
+
 TEST_F(Reports, AProgramInAnotherMountNamespaceIsNotTakenForTheOneAtItsPath) {
   if (run("unshare -Urm true").status != 0) GTEST_SKIP() << "no user namespaces";
   for (const char* build_id : {"sha1", "none"}) {
