@@ -286,7 +286,8 @@ const Walk* Follower::walk_for(const StepKey& key) {
 
 bool Follower::learn(const StepKey& key) {
   const Walk* walk = walk_for(key);
-  if (walk == nullptr) return false;
+  // An error can follow while a TIP is awaited, and only a step with hops tells which to cut.
+  if (walk == nullptr || (walk->hops.empty() && walk->need == Need::deferred_tip)) return false;
   // Code may yet appear at a target that has none, and the hop must then name its module.
   if (!walk->hops.empty() && walk->hops.back()->target_mapping == nullptr &&
       walk->need != Need::enable && (ip_ ^ walk->next) >> 63 == 0) {
