@@ -68,10 +68,13 @@ struct HistoryOptions {
 HWTRACE_API Findings write_history(const Trace& trace, const Query& query,
                                    const HistoryOptions& options, Output& out);
 
+enum class Measure : std::uint8_t { time, instructions };
+
 struct LatencyOptions : StackOptions {
   std::string function;
   RowFormat rows;
-  unsigned slowest = 3;  // how many calls to explain
+  std::optional<Measure> by;  // none: time, if the trace has it
+  unsigned slowest = 3;       // how many calls to explain
 };
 
 HWTRACE_API Findings write_latency(const Trace& trace, const Query& query,
@@ -104,8 +107,6 @@ enum class TallyFormat : std::uint8_t {
   autofdo,
   part,  // for merge_parts()
 };
-
-enum class Measure : std::uint8_t { time, instructions };
 
 // For coverage and profiles, which add up over shards and recordings.
 struct TallyOptions : StackOptions {

@@ -29,6 +29,12 @@ CallLister::CallLister(const CallsOptions& options, std::size_t chunk_calls, boo
 
 void CallLister::start_listing(const FunctionTable& functions) {
   for (const FunctionQuery& query : queries_) query.require_match(functions);
+  for (const std::string& name : options_.modules) {
+    const auto is_named = [&](const Function& function) {
+      return names_module(name, function.module_path());
+    };
+    if (std::ranges::none_of(functions.all(), is_named)) fail_for_module(name);
+  }
   std::ranges::sort(long_calls_, {}, &LongCall::serial);
   listing_ = true;
   next_serial_ = chunk_serial_ = 0;

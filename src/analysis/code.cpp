@@ -1,8 +1,9 @@
 #include "analysis/code.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+
+#include "base/fail.h"
+#include "hwtrace/output.h"
 
 namespace hwtrace::analysis {
 
@@ -61,6 +62,11 @@ bool names_module(std::string_view name, std::string_view path) {
   if (name == path || name == file || path.ends_with("/" + std::string(name))) return true;
   return file.starts_with(name) && file.find(".so") != std::string_view::npos &&
          (file[name.size()] == '.' || file[name.size()] == '-');
+}
+
+void fail_for_module(std::string_view name) {
+  fail_usage("--module: nothing ran in '{}'; 'hwtrace coverage' lists the modules",
+             printable(name));
 }
 
 bool selects_module(std::span<const std::string> names, std::string_view path) {

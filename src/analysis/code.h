@@ -40,6 +40,7 @@ bool is_system_module(std::string_view path);
 // Whether the user means this module by `name`: its path, its file name, or that without a
 // version, as "libc" for "libc.so.6".
 bool names_module(std::string_view name, std::string_view path);
+[[noreturn]] void fail_for_module(std::string_view name);
 // An empty list selects all.
 bool selects_module(std::span<const std::string> names, std::string_view path);
 

@@ -33,6 +33,12 @@ std::vector<std::uint32_t> unite(std::vector<T>& items, std::vector<T> more, Key
   return positions;
 }
 
+template <typename T>
+std::span<const T> of_module(const std::vector<T>& items, std::uint32_t module) {
+  return {std::ranges::lower_bound(items, module, {}, &T::module),
+          std::ranges::upper_bound(items, module, {}, &T::module)};
+}
+
 void renumber_modules(Counts& counts, std::span<const std::uint32_t> numbers) {
   for (auto& function : counts.functions) function.module = numbers[function.module];
   for (auto& block : counts.blocks) block.module = numbers[block.module];
@@ -176,11 +182,11 @@ std::vector<std::uint32_t> Counts::own_modules(bool with_system) const {
 }
 
 std::span<const Counts::Block> Counts::blocks_of(std::uint32_t module) const {
-  return std::ranges::equal_range(blocks, module, {}, &Block::module);
+  return of_module(blocks, module);
 }
 
 std::span<const Counts::Edge> Counts::edges_of(std::uint32_t module) const {
-  return std::ranges::equal_range(edges, module, {}, &Edge::module);
+  return of_module(edges, module);
 }
 
 // A hop can arrive in several mappings, so each of its counts keeps its own.

@@ -6,101 +6,112 @@
 namespace hwtrace::analysis {
 namespace {
 
+using Candidate = ParkedStacks::Candidate;
+
 constexpr std::size_t most_parked = 1 << 16;
 constexpr std::size_t most_candidates = 256;
 constexpr std::size_t frames_in_shape = 64;
 constexpr std::size_t branches_looked_ahead = 2048;
+// Other threads' branches count for less, but they count: this one may never run again.
+constexpr std::size_t own_branch_weight = 16;
 
-// Keeps those whose frame `returns` below the top returns to `target`, if any does.
-bool keep_returning_to(std::vector<Candidate>& candidates, std::size_t returns, Address target) {
-  const auto differs = [&](const Candidate& each) {
-    return returns >= each.depth ||
-           each.stack->frames[each.depth - 1 - returns].return_address != target;
+// Keeps those whose frame `level` below the top returns to `target`. Failing any, it keeps those
+// that do not know, since they are not that deep.
+void keep_returning_to(std::vector<Candidate>& candidates, std::size_t level, Address target) {
+  const auto return_address = [&](const Candidate& each) {
+    const std::vector<Frame>& frames = each.stack->frames;
+    return level < frames.size() ? frames.rbegin()[level].return_address : no_address;
   };
-  if (std::ranges::all_of(candidates, differs)) return false;
-  std::erase_if(candidates, differs);
-  return true;
+  const Address kept =
+      std::ranges::count(candidates, target, return_address) != 0 ? target : no_address;
+  std::erase_if(candidates, [&](const Candidate& each) { return return_address(each) != kept; });
+}
+
+// After these, returns no longer pair with the calls before them.
+bool upsets_pairing(const Event& event) {
+  return event.kind == EventKind::gap || event.kind == EventKind::async_branch ||
+         (event.kind == EventKind::enabled && !event.resumed);
 }
 
 }  // namespace
 
-ParkedStacks::Key ParkedStacks::key_of(const Stack& stack) {
-  std::uint64_t shape = stack.frames.size();
-  for (const Frame& frame :
-       std::span(stack.frames).last(std::min(frames_in_shape, stack.frames.size()))) {
+ParkedStacks::Ticket ParkedStacks::park(std::unique_ptr<Stack> stack) {
+  if (stacks_.size() == most_parked) drop_oldest(most_parked / 2);
+  const std::span<const Frame> frames = stack->frames;
+  std::uint64_t shape = frames.size();
+  for (const Frame& frame : frames.last(std::min(frames_in_shape, frames.size()))) {
     shape = (shape ^ frame.return_address) * 0x9e37'79b9'7f4a'7c15;
   }
-  const flow::Context& context = *stack.thread->context;
-  return {context.machine, context.pid, stack.frames.back().return_address, shape, 0};
-}
-
-void ParkedStacks::park(std::unique_ptr<Stack> stack) {
-  if (stacks_.size() == most_parked) drop_oldest(most_parked / 2);
-  Key key = key_of(*stack);
-  key.order = ++parkings_;
+  const flow::Context& context = *stack->thread->context;
+  const Ticket ticket{context.machine, context.pid, frames.back().return_address, shape,
+                      ++parkings_};
   stack->waited_when_parked = stack->thread->waited;
-  stacks_.emplace(key, std::move(stack));
+  stacks_.emplace(ticket, std::move(stack));
+  return ticket;
 }
 
-std::unique_ptr<Stack> ParkedStacks::take(const Stack& stack) {
-  return std::move(stacks_.extract(stacks_.lower_bound(key_of(stack))).mapped());
+std::unique_ptr<Stack> ParkedStacks::take(const Ticket& ticket) {
+  auto node = stacks_.extract(ticket);
+  return node ? std::move(node.mapped()) : nullptr;
 }
 
-std::vector<Stack*> ParkedStacks::returning_to(const flow::Context& context, Address target) const {
-  std::map<std::uint64_t, Stack*> by_order;
+std::vector<Candidate> ParkedStacks::returning_to(const flow::Context& context,
+                                                  Address target) const {
+  std::vector<Candidate> found;
   auto entry = stacks_.lower_bound({context.machine, context.pid, target, 0, 0});
-  while (entry != stacks_.end() && by_order.size() < most_candidates) {
-    Key key = entry->first;
-    if (key.machine != context.machine || key.pid != context.pid || key.return_address != target)
+  while (entry != stacks_.end() && found.size() < most_candidates) {
+    Ticket ticket = entry->first;
+    if (ticket.machine != context.machine || ticket.pid != context.pid ||
+        ticket.return_address != target)
       break;
-    by_order[std::exchange(key.order, parkings_)] = entry->second.get();
-    entry = stacks_.upper_bound(key);
+    found.push_back({entry->second.get(), ticket});
+    ticket.order = parkings_;
+    entry = stacks_.upper_bound(ticket);
   }
-  std::vector<Stack*> found;
-  found.reserve(by_order.size());
-  for (const auto& [order, stack] : by_order) found.push_back(stack);
+  std::ranges::sort(found, {}, [](const Candidate& each) { return each.ticket->order; });
   return found;
 }
 
 void ParkedStacks::drop_oldest(std::size_t kept) {
-  std::map<std::uint64_t, Key> by_order;
-  for (const auto& [key, stack] : stacks_) by_order[key.order] = key;
-  for (auto oldest = by_order.begin(); stacks_.size() > kept; ++oldest) {
-    stacks_.extract(oldest->second).mapped()->clear();
-  }
+  std::map<std::uint64_t, Ticket> by_order;
+  for (const auto& [ticket, stack] : stacks_) by_order[ticket.order] = ticket;
+  for (auto oldest = by_order.begin(); stacks_.size() > kept; ++oldest)
+    take(oldest->second)->clear();
 }
 
 bool narrow_down(std::vector<Candidate>& candidates, Steps ahead,
-                 const std::function<bool(const flow::Context&)>& is_same_thread) {
+                 const IsSameThread& is_same_thread) {
   bool same_thread = true;
   bool is_returning = false;
   std::size_t open_calls = 0;
-  std::size_t returns = 0;
+  std::size_t level = 0;
   std::size_t branches = 0;
   for (const Step& step : ahead.steps) {
-    if (candidates.size() == 1 || branches == branches_looked_ahead) return true;
+    if (candidates.empty() || branches >= branches_looked_ahead * own_branch_weight) return true;
     if (step.first == nullptr) {
       const Aside& aside = ahead.asides[step.instructions];
-      const auto* event = std::get_if<Event>(&aside);
-      if (same_thread && event != nullptr && event->kind == EventKind::gap) return true;
+      if (const auto* event = std::get_if<Event>(&aside);
+          event != nullptr && same_thread && upsets_pairing(*event))
+        return true;
       if (const auto* change = std::get_if<ContextChange>(&aside))
         same_thread = is_same_thread(*change->context);
       continue;
     }
-    branches += step.exit != nullptr ? 1 : 0;
+    if (step.exit != nullptr) branches += same_thread ? own_branch_weight : 1;
     if (!same_thread) continue;
-    if (std::exchange(is_returning, false) &&
-        !keep_returning_to(candidates, returns++, step.first->start)) {
-      return true;
-    }
+    // A coroutine's last return goes to the entry of the code that ends it.
+    if (is_returning && step.first->at_entry) return true;
+    if (std::exchange(is_returning, false))
+      keep_returning_to(candidates, ++level, step.first->start);
     if (step.exit == nullptr) continue;
-    if (step.exit->stack_load == StackLoad::from_memory) return true;
+    if (step.exit->stack_load != StackLoad::none || step.exit->exit == Exit::system_return)
+      return true;
     if (step.exit->exit == Exit::call) ++open_calls;
     if (step.exit->exit != Exit::ret) continue;
     is_returning = open_calls == 0;
     open_calls -= is_returning ? 0 : 1;
   }
-  return candidates.size() == 1;
+  return candidates.empty();
 }
 
 }  // namespace hwtrace::analysis

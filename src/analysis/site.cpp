@@ -56,8 +56,10 @@ std::optional<SystemCall> system_call_of(std::string_view code) {
 std::optional<Exit> retpoline_exit(std::string_view code) {
   if (code.starts_with("\x48\x8d\x64\x24\x08\xc3")) return Exit::ret;  // lea rsp, [rsp+8]; ret
   const bool overwrites = code.size() >= 5 && (code[0] & 0xfb) == 0x48 && code[1] == '\x89' &&
-                          (code[2] & 0xc7) == 4 && code.substr(3, 2) == "\x24\xc3";
-  return overwrites ? std::optional(Exit::indirect_jump) : std::nullopt;  // mov [rsp], reg; ret
+                          (code[2] & 0xc7) == 4 &&
+                          (code.substr(3, 2) == "\x24\xc3" || code.substr(3, 2) == "\x24\xe9");
+  return overwrites ? std::optional(Exit::indirect_jump)
+                    : std::nullopt;  // mov [rsp], reg; ret or jmp
 }
 
 bool is_thunk_name(std::string_view name) {
@@ -70,6 +72,13 @@ bool is_thunk_name(std::string_view name) {
                                            "retbleed_return_thunk",
                                            "its_return_thunk"};
   return std::ranges::any_of(prefixes, [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+Scheduler scheduler_role(std::string_view name) {
+  if (name.starts_with("runtime.mcall") || name.starts_with("runtime.morestack"))
+    return Scheduler::enters;
+  return name == "gogo" || name.starts_with("runtime.gogo") ? Scheduler::leaves
+                                                            : Scheduler::neither;
 }
 
 Exit plain_exit(BranchKind kind) {
@@ -123,6 +132,7 @@ void examine_x86(const flow::Block& block, Site& site) {
   if (block.kind == BranchKind::call) examine_direct_call(block, last, site);
   if (const auto exit = retpoline_exit(code)) {
     site.exit = *exit;
+    site.redirects_return = block.kind == BranchKind::jump;
     site.is_stub = true;
   }
   const bool is_retf =
@@ -155,6 +165,13 @@ Site site_of(const flow::Block& block, FunctionTable& functions) {
         site.at_entry && (name.ends_with("setjmp") || name.ends_with("getcontext"));
   }
   if (is_x86(block.isa)) examine_x86(block, site);
+  if (symbol != nullptr &&
+      (site.exit == Exit::indirect_jump || site.stack_load == StackLoad::from_memory)) {
+    site.scheduler = scheduler_role(symbol->linkage_name);
+    // Go's other switches borrow the scheduler's stack for one call, and come back.
+    if (site.scheduler == Scheduler::neither && symbol->linkage_name.starts_with("runtime."))
+      site.stack_load = StackLoad::none;
+  }
   return site;
 }
 

@@ -23,6 +23,9 @@ enum class StackLoad : std::uint8_t {
   from_memory,    // a saved context
 };
 
+// Go runs its scheduler on the thread's own stack, between goroutines.
+enum class Scheduler : std::uint8_t { neither, enters, leaves };
+
 enum class SystemCall : std::uint8_t { other, fork, exec, sigreturn, exit };
 
 // What stacks need to know about a block.
@@ -32,11 +35,13 @@ struct Site {
   const Function* function = nullptr;
   Exit exit = Exit::jump;
   StackLoad stack_load = StackLoad::none;
+  Scheduler scheduler = Scheduler::neither;
   SystemCall system_call = SystemCall::other;
-  bool at_entry = false;        // of a function, not of a part that was split off one
-  bool is_stub = false;         // part of a PLT entry or a retpoline, which are no frames
-  bool saves_context = false;   // the entry of setjmp or the like
-  bool is_conditional = false;  //
+  bool at_entry = false;          // of a function, not of a part that was split off one
+  bool is_stub = false;           // part of a PLT entry or a retpoline, which are no frames
+  bool saves_context = false;     // the entry of setjmp or the like
+  bool redirects_return = false;  // a retpoline that leaves its return to another thunk
+  bool is_conditional = false;    //
   Address last = 0;
   const image::Mapping* mapping = nullptr;
   std::string_view import;  // the name under which its branch reaches another module

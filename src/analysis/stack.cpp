@@ -21,6 +21,14 @@ void Stack::pass_time(Nanoseconds time) {
   progress.active += passed;
 }
 
+void Stack::wake(Thread& runner, Nanoseconds time) {
+  const Nanoseconds away = progress.now == 0 ? 0 : time - std::min(time, progress.now);
+  const Nanoseconds waited = thread == &runner ? runner.waited - waited_when_parked : 0;
+  progress.elapsed += away - std::min(away, waited);
+  progress.now = std::max(time, progress.now);
+  thread = &runner;
+}
+
 void Stack::begin_stretch() {
   stretch_ = world_.stretches++;
   stretch_start_ = progress;

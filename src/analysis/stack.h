@@ -98,6 +98,7 @@ struct Transfer {
   const Site* from = nullptr;
   const Site* stub = nullptr;  // the first that it passed
   bool binds = false;          // it passed on into the PLT's lazy part
+  bool is_redirected = false;  // the next return is only the end of a retpoline
 };
 
 // Why the flow of a stack broke off, and what was under way.
@@ -135,6 +136,9 @@ class Stack {
     progress.instructions += instructions;
     if (time > progress.now) pass_time(time);
   }
+
+  // It runs again at `time`, after other stacks did.
+  void wake(Thread& runner, Nanoseconds time);
 
   void push(const Function& function, const Site& to, const Site* caller, Address return_address,
             std::uint8_t flags) {

@@ -55,7 +55,7 @@ StackTracker::Runner& StackTracker::runner_of(const flow::Context& context) {
 void StackTracker::on_aside(const Aside& aside) {
   if (const auto* change = std::get_if<ContextChange>(&aside)) return on_context(*change);
   if (const auto* event = std::get_if<Event>(&aside)) return on_event(*event);
-  stack().set_inlined(*std::get<const InlineChain*>(aside));
+  if (const auto* chain = std::get_if<const InlineChain*>(&aside)) stack().set_inlined(**chain);
 }
 
 void StackTracker::on_context(const ContextChange& change) {
@@ -63,22 +63,41 @@ void StackTracker::on_context(const ContextChange& change) {
   Runner* previous = std::exchange(runner_, &runner_of(context));
   runner_->thread.context = &context;
   if (previous == runner_) return;
-  if (previous != nullptr && is_vm_entry(previous->stack->pause)) {
+  if (previous != nullptr && (previous->is_in_guest || is_vm_entry(previous->stack->pause))) {
     const flow::Context& host = *previous->thread.context;
-    if (context.machine != host.machine && context.cpu == host.cpu)
+    if (context.machine != host.machine && context.cpu == host.cpu) {
       previous->thread.guest = &context;
+      change_side(*previous, false);
+    }
   }
   if (stack().pause || stack().frames.empty()) stack().advance(change.time, 0);
 }
 
+void StackTracker::change_side(Runner& runner, bool to_guest) {
+  if (std::exchange(runner.is_in_guest, to_guest) == to_guest) return;
+  if (!runner.other_side) runner.other_side = std::make_unique<Stack>(world_, runner.thread, 0);
+  runner.stack.swap(runner.other_side);
+  const Nanoseconds now = runner.other_side->progress.now;
+  to_guest ? runner.stack->wake(runner.thread, now) : runner.stack->advance(now, 0);
+}
+
+void StackTracker::on_gap(const Event& gap) {
+  gaps_.add(gap, *runner_->thread.context);
+  const auto clear = [&] {
+    world_.listener.on_gap(stack(), gap);
+    stack().clear(stack().progress.instructions == 0 ? nullptr
+                                                     : &world_.functions.label("[after gap]"));
+  };
+  clear();
+  // Packets still tell where a guest ends, unless they are what is missing.
+  if (!runner_->is_in_guest || gap.reason == GapReason::code_missing) return;
+  change_side(*runner_, false);
+  clear();
+}
+
 void StackTracker::on_event(const Event& event) {
+  if (event.kind == EventKind::gap) return on_gap(event);
   Stack& own = stack();
-  if (event.kind == EventKind::gap) {
-    gaps_.add(event, *runner_->thread.context);
-    world_.listener.on_gap(own, event);
-    return own.clear(own.progress.instructions == 0 ? nullptr
-                                                    : &world_.functions.label("[after gap]"));
-  }
   own.advance(event.time, 0);
   switch (event.kind) {
     case EventKind::disabled:
@@ -88,6 +107,9 @@ void StackTracker::on_event(const Event& event) {
       return on_interrupt(event);
     case EventKind::tsx_abort:
       runner_->aborts_transaction = true;
+      return;
+    case EventKind::paging:
+      if (event.detail == 0 || is_vm_entry(own.pause)) change_side(*runner_, event.detail != 0);
       return;
     case EventKind::trace_stop:
       return own.clear();

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/code.h"
+
 namespace hwtrace::analysis {
 namespace {
 
@@ -21,18 +23,9 @@ bool lands_at(const Site& call, const Site& to) {
          after[-1].pad == to.mapping->module_address(to.start);
 }
 
-// Go's scheduler runs on a stack of its own, called from the goroutine that gave way, and ends in
-// a jump to the next one. The goroutine's own frames end at that earlier switch.
-std::size_t depth_below_scheduler(const Stack& stack) {
-  constexpr std::size_t deepest_scheduler = 32;
-  const std::size_t size = stack.frames.size();
-  if (stack.frames.back().stack_load != StackLoad::from_memory ||
-      stack.transfer.from->exit == Exit::ret)
-    return size;
-  for (std::size_t depth = size - 1; depth > 0 && size - depth < deepest_scheduler; --depth) {
-    if (stack.frames[depth - 1].stack_load == StackLoad::from_memory) return depth;
-  }
-  return size;
+// The kernel's stack switches are thread switches, which the context shows if threads are known.
+bool switches_threads(const Site& site, const flow::Context& context) {
+  return is_kernel_address(site.start) && context.tid != -1;
 }
 
 }  // namespace
@@ -44,7 +37,7 @@ StackTracker::StackTracker(StackListener& listener, FunctionTable& functions, co
 void StackTracker::feed(Steps steps) {
   const auto hold = [&](Steps more) {
     for (Step step : more.steps) {
-      if (step.first == nullptr) {
+      if (step.first == nullptr && step.instructions != 0) {
         held_asides_.push_back(more.asides[step.instructions]);
         step.instructions = held_asides_.size() - 1;
       }
@@ -56,18 +49,20 @@ void StackTracker::feed(Steps steps) {
   if (!held_steps_.empty()) {
     hold(steps);
     joined_steps.swap(held_steps_);
-    joined_asides.swap(held_asides_);
+    joined_asides = std::exchange(held_asides_, {Aside()});
     steps = {joined_steps, joined_asides};
   }
   hold({steps.steps.subspan(run(steps)), steps.asides});
 }
 
 void StackTracker::finish() {
-  finishing_ = true;
+  can_wait_ = false;
   feed({});
   for (Runner& runner : runners_) {
     world_.listener.on_thread_end(*runner.stack);
     runner.stack->clear();
+    if (runner.other_side) runner.other_side->clear();
+    if (runner.scheduler) runner.scheduler->clear();
   }
   parked_.drop_oldest(0);
 }
@@ -110,8 +105,8 @@ inline bool StackTracker::follow_plainly(const Site& to) {
   const Site* from = own.transfer.from;
   if (from == nullptr || own.transfer.stub != nullptr || to.is_stub) return false;
   if (from->exit == Exit::call) {
-    if (!to.at_entry || to.saves_context || to.start == from->end || !from->import.empty() ||
-        own.frames.size() == Stack::max_depth) {
+    if (!to.at_entry || to.saves_context || from->scheduler != Scheduler::neither ||
+        to.start == from->end || !from->import.empty() || own.frames.size() == Stack::max_depth) {
       return false;
     }
     own.push(*to.function, to, from, from->end, 0);
@@ -131,7 +126,8 @@ inline bool StackTracker::follow_plainly(const Site& to) {
 inline void StackTracker::depart(const Site& from) {
   Stack& own = stack();
   if (own.frames.empty()) return;
-  if (from.stack_load != StackLoad::none) [[unlikely]] {
+  if (from.stack_load != StackLoad::none && !switches_threads(from, *own.thread->context))
+      [[unlikely]] {
     own.frames.back().stack_load = std::max(own.frames.back().stack_load, from.stack_load);
   }
   if (from.is_stub) [[unlikely]] {
@@ -148,7 +144,8 @@ inline void StackTracker::depart(const Site& from) {
 // A stub leaves the branch that reached it under way.
 void StackTracker::pass_stub(const Site& stub) {
   Transfer& transfer = stack().transfer;
-  if (stub.exit == Exit::ret) {
+  transfer.is_redirected |= stub.redirects_return;
+  if (stub.exit == Exit::ret && !std::exchange(transfer.is_redirected, false)) {
     const bool undoes_call = transfer.from != nullptr && transfer.from->exit == Exit::call;
     transfer = {undoes_call ? nullptr : &stub};
     return;
@@ -213,6 +210,7 @@ void StackTracker::finish_entry(const Site& to) {
 void StackTracker::follow_call(const Site& to) {
   const Site& from = *stack().transfer.from;
   if (to.start == from.end && !to.at_entry) return;
+  if (from.scheduler == Scheduler::enters) return enter_scheduler(to);
   if (stack().frames.size() == Stack::max_depth) return lose_stack(to);
   stack().push(callee_of(to, importer()), to, &from, from.end, 0);
   finish_entry(to);
@@ -236,9 +234,8 @@ bool StackTracker::follow_return(const Site& to) {
   Stack& own = stack();
   if (own.frames.back().stack_load != StackLoad::none) return follow_stack_load(to);
   if (return_past_frames(to)) return true;
-  bool resumed = false;
-  if (!own.frames.back().interrupts && !resume_parked(to, 0, resumed)) return false;
-  if (resumed) return true;
+  const Choice choice = own.frames.back().interrupts ? Choice::none : resume_parked(to, false);
+  if (choice == Choice::undecided || choice == Choice::resumed) return choice == Choice::resumed;
   // A signal handler returns into the code that ends the signal.
   if (own.frames.back().interrupts || to.at_entry) {
     follow_tail_call(to);
@@ -256,6 +253,7 @@ bool StackTracker::follow_jump(const Site& to) {
   const Frame& top = own.frames.back();
   const Site& from = *own.transfer.from;
   const bool is_indirect = from.exit == Exit::indirect_jump || own.transfer.stub != nullptr;
+  if (from.scheduler == Scheduler::leaves) return leave_scheduler(to);
   if (from.exit == Exit::indirect_jump && top.stack_load != StackLoad::none &&
       (!to.at_entry || top.stack_load == StackLoad::from_memory)) {
     return follow_stack_load(to);
@@ -273,97 +271,6 @@ bool StackTracker::follow_jump(const Site& to) {
       follow_tail_call(to);
   }
   return true;
-}
-
-// The top frame has loaded a stack pointer, and now leaves: for another coroutine, for a frame
-// further down, or, after alloca, just for its caller.
-bool StackTracker::follow_stack_load(const Site& to) {
-  Stack& own = stack();
-  const std::size_t depth = depth_below_scheduler(own);
-  const bool may_be_own = own.frames[depth - 1].return_address == to.start;
-  bool resumed = false;
-  if (!resume_parked(to, may_be_own ? depth : 0, resumed)) return false;
-  if (resumed) return true;
-  if (may_be_own) {
-    own.unwind_to(depth);
-    own.pop(Ending::returned);
-    return true;
-  }
-  const Frame& top = own.frames.back();
-  const bool is_switch = top.stack_load == StackLoad::from_memory;
-  if (!to.at_entry && (unwind_to_site(to, false) || (!is_switch && return_past_frames(to)) ||
-                       unwind_to_site(to, true))) {
-    return true;
-  }
-  if (top.interrupts && !is_switch) {
-    follow_tail_call(to);
-  } else if (!to.at_entry && is_below_root(to)) {
-    own.unwind_to(0);
-    own.push_root(*to.function, to, true);
-  } else {
-    own.unwind_to(depth);
-    switch_stack(std::make_unique<Stack>(world_, runner_->thread, own.progress.now));
-    stack().push_root(*to.function, to, false);
-  }
-  return true;
-}
-
-// Whether a jump that fits no frame goes to one from before the trace began.
-bool StackTracker::is_below_root(const Site& to) {
-  const Stack& own = stack();
-  const Frame& top = own.frames.back();
-  if (own.frames.size() == 1 && own.transfer.from->exit == Exit::ret &&
-      top.stack_load == StackLoad::from_register) {
-    return true;
-  }
-  const auto jumps_long = [](const Call& call) {
-    return call.function->name.find("longjmp") != std::string::npos;
-  };
-  const auto pads = to.mapping->module->landing_pads();
-  return std::ranges::count(pads, to.mapping->module_address(to.start), &image::LandingPad::pad) !=
-             0 ||
-         std::ranges::any_of(std::span(own.calls).subspan(own.frames[0].call), jumps_long);
-}
-
-// `own_depth`, unless 0, is the depth of a frame of the running stack that also returns to `to`.
-bool StackTracker::resume_parked(const Site& to, std::size_t own_depth, bool& resumed) {
-  std::vector<Candidate> candidates;
-  for (Stack* parked : parked_.returning_to(*runner_->thread.context, to.start)) {
-    candidates.push_back({parked, parked->frames.size() - 1});
-  }
-  if (candidates.empty()) return true;
-  if (own_depth != 0) candidates.push_back({&stack(), own_depth - 1});
-  const auto is_same_thread = [&](const flow::Context& context) {
-    const auto known = by_thread_.find(thread_key(context));
-    return known != by_thread_.end() && known->second == runner_;
-  };
-  if (!narrow_down(candidates, ahead_, is_same_thread) && !finishing_) return false;
-  if (candidates[0].stack == &stack()) return true;
-
-  const bool is_guess = candidates.size() > 1 && candidates[1].stack != &stack();
-  stack().unwind_to(depth_below_scheduler(stack()));
-  switch_stack(parked_.take(*candidates[0].stack));
-  stack().pop(Ending::returned);
-  if (is_guess) {
-    ++guesses_;
-    stack().common_flags |= uncertain;
-  }
-  resumed = true;
-  return true;
-}
-
-void StackTracker::switch_stack(std::unique_ptr<Stack> next) {
-  ++switches_;
-  Thread& thread = runner_->thread;
-  const Nanoseconds now = std::max(stack().progress.now, next->progress.now);
-  const Nanoseconds away = next->progress.now == 0 ? 0 : now - next->progress.now;
-  const Nanoseconds waited = next->thread == &thread ? thread.waited - next->waited_when_parked : 0;
-  next->progress.elapsed += away - std::min(away, waited);
-  next->progress.now = now;
-  next->thread = &thread;
-  next->program = stack().program;
-  stack().transfer = {};
-  parked_.park(std::exchange(runner_->stack, std::move(next)));
 }
 
 // Pops the innermost frame that returns to `to`, and all above it.

@@ -22,7 +22,8 @@ using ThreadKey = std::array<std::int32_t, 4>;
 ThreadKey thread_key(const flow::Context& context);
 
 // Follows the steps of all threads, and keeps a stack for each thread and coroutine.
-// stack_tracker.cpp has the rules for branches; stack_pauses.cpp those for events and the kernel.
+// stack_tracker.cpp has the rules for branches, stack_switches.cpp those for coroutines, and
+// stack_pauses.cpp those for events and the kernel.
 class StackTracker {
  public:
   StackTracker(StackListener& listener, FunctionTable& functions, const Births& births,
@@ -42,9 +43,16 @@ class StackTracker {
     Thread thread;
     std::unique_ptr<Stack> stack;
     std::map<Nanoseconds, Stack> forks;  // its stack each time that it forked
-    bool has_run = false;                // in user code
+    // Where no sideband tells of a guest, its code has the context of the thread that entered it.
+    std::unique_ptr<Stack> other_side;
+    bool is_in_guest = false;
+    std::unique_ptr<Stack> scheduler;  // while a goroutine runs
+    ParkedStacks::Ticket last_parked;
+    bool has_run = false;  // in user code
     bool aborts_transaction = false;
   };
+
+  enum class Choice : std::uint8_t { none, contradicted, resumed, undecided };
 
   Stack& stack() { return *runner_->stack; }
 
@@ -55,15 +63,13 @@ class StackTracker {
   bool follow_return(const Site& to);
   bool follow_jump(const Site& to);
   bool follow_stack_load(const Site& to);
-  bool resume_parked(const Site& to, std::size_t own_depth, bool& resumed);
+  bool leave_scheduler(const Site& to);
   bool resume(const Site& to);
 
   void depart(const Site& from);
   void pass_stub(const Site& stub);
   void follow_call(const Site& to);
   void follow_tail_call(const Site& to);
-  bool is_below_root(const Site& to);
-  void switch_stack(std::unique_ptr<Stack> next);
   bool return_past_frames(const Site& to);
   bool unwind_to_site(const Site& to, bool by_function);
   const Function& callee_of(const Site& to, const Site* importer);
@@ -71,11 +77,22 @@ class StackTracker {
   void finish_entry(const Site& to);
   void lose_stack(const Site& to);
 
+  bool is_below_root(const Site& to);
+  bool is_running_thread(const flow::Context& context) const;
+  Choice resume_parked(const Site& to, bool may_be_own);
+  void start_coroutine(const Site& to);
+  void switch_stack(std::unique_ptr<Stack> next);
+  void enter_scheduler(const Site& to);
+  Choice let_others_yield();
+  void run_out_of_turn(const flow::Context& context, std::span<Step* const> steps);
+
   void on_aside(const Aside& aside);
   Runner& runner_of(const flow::Context& context);
   void on_context(const ContextChange& change);
   void on_event(const Event& event);
   void on_interrupt(const Event& event);
+  void on_gap(const Event& gap);
+  void change_side(Runner& runner, bool to_guest);
   void on_disabled();
   void leave_for_kernel(const Site& from);
   void return_from_kernel();
@@ -95,8 +112,9 @@ class StackTracker {
 
   Steps ahead_;  // from the step at hand on
   std::vector<Step> held_steps_;
-  std::vector<Aside> held_asides_;
-  bool finishing_ = false;
+  std::vector<Aside> held_asides_ = {Aside()};
+  bool can_wait_ = true;
+  bool is_overtaking_ = false;
 
   GapLedger gaps_;
   bool decoded_ = false;

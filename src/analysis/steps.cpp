@@ -16,6 +16,7 @@ bool bears_on_stacks(EventKind kind) {
     case EventKind::gap:
     case EventKind::trace_stop:
     case EventKind::tsx_abort:
+    case EventKind::paging:
     case EventKind::maintenance:
       return true;
     default:
@@ -48,7 +49,7 @@ void StepMaker::finish() {
 void StepMaker::flush(bool is_last) {
   take_({{steps_, step_count_}, asides_}, is_last);
   step_count_ = 0;
-  asides_.clear();
+  asides_.resize(1);
 }
 
 void StepMaker::add_step(const Step& step) {

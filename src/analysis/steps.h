@@ -27,10 +27,11 @@ struct ContextChange {
   Nanoseconds time = 0;
 };
 
-using Aside = std::variant<ContextChange, Event, const InlineChain*>;
+// The first of each list is empty, so that a Step of zeros does nothing.
+using Aside = std::variant<std::monostate, ContextChange, Event, const InlineChain*>;
 
 struct Steps {
-  std::span<const Step> steps;
+  std::span<Step> steps;
   std::span<const Aside> asides;
 };
 
@@ -83,7 +84,7 @@ class StepMaker final : public flow::Sink {
   std::unique_ptr<std::byte[]> storage_;  // left untouched until it is needed
   Step* steps_;
   std::size_t step_count_ = 0;
-  std::vector<Aside> asides_;
+  std::vector<Aside> asides_ = {Aside()};
   Step run_;  // so far
   const InlineChain* chain_ = nullptr;
 };

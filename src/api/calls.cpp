@@ -104,7 +104,7 @@ Findings write_calls(const Trace& trace, const Query& query, const CallsOptions&
     listing.emplace(trace, query, options, flow::Order::by_time, with_stacks);
   }
   Findings findings = print_calls(*listing, options, is_timed(trace), out);
-  if (options.rows.for_people()) add_timing_notes(trace, findings);
+  if (options.rows.for_people() && findings.decoded) add_timing_notes(trace, findings);
   return findings;
 }
 

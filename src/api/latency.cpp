@@ -9,7 +9,8 @@ namespace hwtrace {
 Findings write_latency(const Trace& trace, const Query& query, const LatencyOptions& options,
                        Output& out) {
   output::check_latency_fields(options.rows);
-  const bool timed = is_timed(trace);
+  if (options.by == Measure::time) require_times(trace, "--by time");
+  const bool timed = is_timed(trace) && options.by != Measure::instructions;
   StackPasses passes(trace, query, options, flow::Order::by_time, 2);
   analysis::FunctionQuery function(options.function);
   analysis::LatencyMeter meter(function, timed, options.slowest);
@@ -34,15 +35,15 @@ Findings write_latency(const Trace& trace, const Query& query, const LatencyOpti
     findings.notes.push_back(fmt::format("left out {} whose entry or return is not in the trace",
                                          output::counted(meter.incomplete, "call")));
   }
-  if (!timed) {
+  if (!is_timed(trace)) {
     findings.notes.emplace_back("the trace has no times, so these are instruction counts");
-  } else if (bins[0].amount == 0) {
+  } else if (timed && bins[0].amount == 0) {
     findings.notes.push_back(
         fmt::format("{} fell between two time stamps, and count as 0 ns; record with --timing "
                     "cycles to time them",
                     output::counted(bins[0].calls, "call")));
   }
-  add_timing_notes(trace, findings);
+  if (timed) add_timing_notes(trace, findings);
   return findings;
 }
 

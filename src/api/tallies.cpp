@@ -68,7 +68,7 @@ Findings write_tally(const Trace& trace, const Query& query, const TallyOptions&
     part.findings.gaps.clear();
     part.counts = count_flow(trace, query, writer.needs_blocks(), part.findings);
   }
-  if (writer.shows_time()) add_timing_notes(trace, part.findings);
+  if (writer.shows_time() && part.findings.decoded) add_timing_notes(trace, part.findings);
   return writer.write(std::move(part), out);
 }
 

@@ -85,8 +85,7 @@ void TallyWriter::select_modules(output::Part& part) const {
     if (std::ranges::none_of(part.counts.modules, is_named, &Counts::Module::path) &&
         !(part.stacks && std::ranges::any_of(part.stacks->functions, is_named,
                                              &analysis::Profile::Function::module))) {
-      fail_usage("--module: nothing ran in '{}'; 'hwtrace coverage' lists the modules",
-                 printable(name));
+      analysis::fail_for_module(name);
     }
   }
   if (format_ != TallyFormat::table && format_ != TallyFormat::bolt)

@@ -1,3 +1,5 @@
+#include "cli/history.h"
+
 #include <memory>
 
 #include "cli/reading.h"
@@ -29,4 +31,15 @@ Command history_command() {
 const Registration history_registration(history_command);
 
 }  // namespace
+
+std::string crash_history(const std::string& path, std::uint64_t trace_bytes) try {
+  constexpr std::uint64_t most_trace_bytes = 128 << 20;
+  if (trace_bytes > most_trace_bytes) return {};
+  StringOutput out;
+  write_history(Trace::open(path), {}, {.calls = 8, .lines = 0, .first_thread_only = true}, out);
+  return out.text;
+} catch (const Error&) {
+  return {};  // the recording is whole, and `hwtrace history` will give the reason
+}
+
 }  // namespace hwtrace::cli

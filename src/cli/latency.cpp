@@ -19,6 +19,7 @@ Command latency_command() {
       .options = {{"FUNCTION", "", "NAME or 0xADDRESS, with an optional @MODULE", Arity::required,
                    [options](const std::string& name) { options->function = name; }},
                   count_option("--slowest", "Explain the N slowest calls", options->slowest, 100),
+                  measure_option("What to measure; default: time", options->by),
                   inline_option(*options),
                   layout_option(options->rows),
                   fields_option(options->rows, "calls total min p50 p90 p99 p999 max callee")}};

@@ -25,6 +25,11 @@ inline Option min_duration_option(Nanoseconds& duration) {
           [&duration](const std::string& text) { duration = parse_duration(text); }};
 }
 
+inline Option measure_option(std::string help, std::optional<Measure>& by) {
+  return choice_option<Measure>("--by", std::move(help), by,
+                                {{"time", Measure::time}, {"instructions", Measure::instructions}});
+}
+
 inline Option count_option(std::string names, std::string help, unsigned& count,
                            unsigned most = 1'000'000) {
   return {std::move(names), "N", fmt::format("{}; default: {}", help, count), Arity::once,

@@ -42,10 +42,9 @@ Option tally_format_option(TallyOptions& options, Delivery& delivery, const Form
   return option;
 }
 
-Option measure_option(TallyOptions& options) {
-  return choice_option<Measure>(
-      "--by", "What to rank by; a table by instructions needs no stacks, and is fastest",
-      options.by, {{"time", Measure::time}, {"instructions", Measure::instructions}});
+Option rank_option(TallyOptions& options) {
+  return measure_option("What to rank by; a table by instructions needs no stacks, and is fastest",
+                        options.by);
 }
 
 constexpr const char* table_fields =
@@ -64,8 +63,7 @@ Command profile_command() {
           "  hwtrace profile --format folded | flamegraph.pl >flames.svg\n"
           "  hwtrace profile --format autofdo -o program.prof",
       .options = {tally_format_option(*options, reading->delivery, profile_formats()),
-                  measure_option(*options), modules_option(options->modules),
-                  inline_option(*options),
+                  rank_option(*options), modules_option(options->modules), inline_option(*options),
                   flag_option("--per-thread", "Root each stack at its machine, process and thread",
                               options->per_thread),
                   fields_option(options->rows, table_fields)}};
@@ -113,7 +111,7 @@ Command merge_command() {
           {"PART", "", "What 'coverage' or 'profile' wrote with --format part", Arity::repeated,
            [merging](const std::string& path) { merging->parts.push_back(path); }},
           tally_format_option(merging->options, merging->delivery, formats),
-          measure_option(merging->options),
+          rank_option(merging->options),
           modules_option(merging->options.modules),
           fields_option(merging->options.rows, "those of 'coverage' or 'profile'")}};
   add_delivery_options(command, merging->delivery);

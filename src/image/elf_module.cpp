@@ -6,6 +6,7 @@
 #include "image/debug_info.h"
 #include "image/elf_symbols.h"
 #include "image/file_finder.h"
+#include "image/go_symbols.h"
 #include "image/unwind_info.h"
 
 namespace hwtrace::image {
@@ -46,6 +47,7 @@ void ElfModule::load_symbols(SymbolTable& table) const {
   add_function_symbols(*file_, table);
   add_plt_symbols(*file_, table);
   if (debug_file_->section(".symtab") != nullptr) return;
+  add_go_symbols(*file_, table);
   for (const UnwindEntry& entry : unwind_entries(*file_)) {
     table.add({entry.start, entry.size, table.keep(fmt::format("sub_{:x}", entry.start)),
                SymbolKind::unnamed, entry.has_frame});

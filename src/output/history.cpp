@@ -32,6 +32,13 @@ HistoryRow row_at(const CodePlace& place) {
           place.line()};
 }
 
+// Where the thread would have gone on.
+CodePlace next_place(const ThreadHistory& thread) {
+  if (!thread.last_event || thread.last_event->at == no_address) return {};
+  const Event& event = *thread.last_event;
+  return {event.at, thread.context->space_of(event.at).find(event.at, event.time).mapping};
+}
+
 // The instruction that faulted or was interrupted, if there is one; else the last that ran.
 CodePlace last_place(const ThreadHistory& thread) {
   if (thread.hops.empty()) return {};
@@ -43,8 +50,8 @@ CodePlace last_place(const ThreadHistory& thread) {
   return {is_near && !has_left ? next : block.last, block.mapping};
 }
 
-std::string remark_on(const analysis::Call& call) {
-  if ((call.flags & analysis::tail_call) != 0 && call.caller != nullptr) {
+std::string remark_on(const analysis::Call& call, bool is_root) {
+  if ((call.flags & analysis::tail_call) != 0 && call.caller != nullptr && !is_root) {
     return "tail call from " + printable(call.caller->function->name);
   }
   return (call.flags & analysis::interrupting) != 0 ? "handler" : "";
@@ -68,8 +75,19 @@ std::vector<HistoryRow> stack_rows(std::span<const ThreadHistory::Frame> frames,
         line = inlined[i + 1].position;
       }
     }
-    rows.push_back(
-        {function.name, function.module_path(), place.address, line, remark_on(frame->call)});
+    rows.push_back({function.name, function.module_path(), place.address, line,
+                    remark_on(frame->call, &*frame == frames.data())});
+  }
+  return rows;
+}
+
+// A fault at a function's first instruction, as in a stack overflow, comes before its frame.
+std::vector<HistoryRow> final_stack_rows(const ThreadHistory& thread) {
+  std::vector<HistoryRow> rows = stack_rows(thread.stack, last_place(thread));
+  const CodePlace next = next_place(thread);
+  if (next.mapping != nullptr && !thread.hops.empty() &&
+      analysis::is_call(thread.hops.back()->block->kind)) {
+    rows.insert(rows.begin(), row_at(next));
   }
   return rows;
 }
@@ -122,7 +140,7 @@ class HistoryText {
     if (style_.timed)
       text += paint_(Ink::faint, fmt::format("  last seen at {} s", seconds_text(thread.end)));
     text += '\n' + ending_text(thread);
-    text += section("Stack, innermost first", stack_rows(thread.stack, last_place(thread)), true);
+    text += section("Stack, innermost first", final_stack_rows(thread), true);
     text += section("Stack before the last gap", stack_rows(thread.lost_stack, {}), true);
     return text + calls_text(thread) +
            section("Last lines", line_rows(thread, style_.options.lines), false);
@@ -146,8 +164,7 @@ class HistoryText {
       return fmt::format("  ends after {}\n", describe({block.last, block.mapping}));
     }
     const Event& event = *thread.last_event;
-    const CodePlace next{event.at,
-                         thread.context->space_of(event.at).find(event.at, event.time).mapping};
+    const CodePlace next = next_place(thread);
     if (next.mapping != nullptr && event.kind != EventKind::gap)
       return fmt::format("  ends before {}\n", describe(next));
     const bool is_wild = next.mapping == nullptr;
@@ -251,7 +268,7 @@ std::string history_fields(const ThreadHistory& thread, const HistoryOptions& op
       });
     }
   };
-  add("stack", stack_rows(thread.stack, last_place(thread)));
+  add("stack", final_stack_rows(thread));
   add("call", calls);
   add("line", line_rows(thread, options.lines));
   return std::string(text.view());

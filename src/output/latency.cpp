@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "output/columns.h"
@@ -24,6 +23,15 @@ std::uint64_t calls_in(std::span<const Bin> bins) {
   std::uint64_t calls = 0;
   for (const Bin& bin : bins) calls += bin.calls;
   return calls;
+}
+
+// The neighbours of `amount` in the series 1, 2, 5, 10...; 0 stands alone.
+std::pair<std::uint64_t, std::uint64_t> bucket_of(std::uint64_t amount) {
+  if (amount == 0) return {};
+  std::uint64_t power = 1;
+  while (amount / power >= 10) power *= 10;
+  if (amount / power < 2) return {power, 2 * power};
+  return amount / power < 5 ? std::pair(2 * power, 5 * power) : std::pair(5 * power, 10 * power);
 }
 
 // A callee of a slow call, beside the same one in the median call.
@@ -147,25 +155,19 @@ class LatencyText {
 
   std::string histogram() const {
     constexpr std::uint64_t widest_bar = 40;
-    std::map<int, std::uint64_t> buckets;
-    for (const Bin& bin : all_.bins)
-      buckets[static_cast<int>(std::bit_width(bin.amount))] += bin.calls;
+    std::map<std::uint64_t, std::uint64_t> buckets;  // by their lower end
+    for (const Bin& bin : all_.bins) buckets[bucket_of(bin.amount).first] += bin.calls;
     const std::uint64_t most =
         std::ranges::max_element(buckets, {}, [](const auto& each) { return each.second; })->second;
     Table table({{"from"}, {"below"}, {"calls"}, {"", false, Ink::name}});
-    const auto add = [&](int width) {
-      const std::uint64_t calls = buckets[width];
-      const std::uint64_t from = width == 0 ? 0 : std::uint64_t{1} << (width - 1);
+    std::uint64_t reached = 0;
+    for (const auto& [from, calls] : buckets) {
+      if (reached != 0 && reached != from) table.add({amount(reached), amount(from), "0"});
+      reached = bucket_of(from).second;
       std::string bar;
       for (std::uint64_t i = 0; i < calls * widest_bar / most; ++i) bar += "█";
-      if (bar.empty() && calls != 0) bar = "▏";
-      table.add({amount(from), width == 0 ? "" : amount(2 * from), count_text(calls), bar});
-    };
-    // Calls that saw no time stamp are far from the shortest that did.
-    const auto first = buckets.upper_bound(0);
-    if (first != buckets.begin()) add(0);
-    if (first != buckets.end()) {
-      for (int width = first->first; width <= buckets.rbegin()->first; ++width) add(width);
+      table.add({amount(from), from == 0 ? "" : amount(reached), count_text(calls),
+                 bar.empty() ? "▏" : bar});
     }
     return table.text(paint_, "  ");
   }

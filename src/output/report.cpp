@@ -25,14 +25,14 @@ constexpr std::size_t most_report_frames = 100'000;
 constexpr std::size_t most_report_threads = 1000;
 constexpr std::size_t most_source_bytes = 8 << 20;
 
-std::string quoted(std::string_view text) { return '"' + json_escaped(text) + '"'; }
+std::string json_string(std::string_view text) { return '"' + json_escaped(text) + '"'; }
 
 std::string json_list(const std::vector<std::string>& items) {
   return fmt::format("[{}]", fmt::join(items, ","));
 }
 
 std::string json_texts(std::vector<std::string> texts) {
-  for (std::string& text : texts) text = quoted(text);
+  for (std::string& text : texts) text = json_string(text);
   return json_list(texts);
 }
 
@@ -59,8 +59,9 @@ class ReportData {
     return fmt::format(
         R"({{"title":{},"timed":{},"whole":{{"time":{},"instructions":{}}},"facts":{},"warnings":{},)"
         R"("threads":{},"guests":{},"functions":{},"frames":{},"files":{}}})",
-        quoted(report_.title), profile_.timed, costs_[0].time, costs_[0].instructions, facts_json(),
-        json_texts(warnings_), threads_json(), guests_json(), functions, frames, files);
+        json_string(report_.title), profile_.timed, costs_[0].time, costs_[0].instructions,
+        facts_json(), json_texts(warnings_), threads_json(), guests_json(), functions, frames,
+        files);
   }
 
  private:
@@ -111,8 +112,8 @@ class ReportData {
       const auto file = line ? files_.find(line->file) : files_.end();
       rows.push_back(fmt::format(
           "[{},{},{},{},{},{},{},{},[{}],{},{}]",
-          quoted(printable(profile_.functions[number].name)),
-          quoted(printable(analysis::file_name_of(profile_.functions[number].module))), calls,
+          json_string(printable(profile_.functions[number].name)),
+          json_string(printable(analysis::file_name_of(profile_.functions[number].module))), calls,
           self.time, self.instructions, total.time, total.instructions,
           report_.lengths[number].longest, fmt::join(report_.lengths[number].by_bits, ","),
           file != files_.end() ? file->second : -1, line ? line->line : 0));
@@ -162,7 +163,7 @@ class ReportData {
           line == file.lines.end()
               ? ""
               : fmt::format(",{},{}", line->second.count, line->second.instructions);
-      rows.push_back(fmt::format("[{}{}]", quoted(printable_source(text)), counts));
+      rows.push_back(fmt::format("[{}{}]", json_string(printable_source(text)), counts));
     }
     return json_list(rows);
   }
@@ -188,7 +189,7 @@ class ReportData {
       }
       bytes += size;
       files_[file->first] = static_cast<int>(rows.size());
-      rows.push_back(fmt::format(R"({{"path":{},"lines":{}}})", quoted(printable(file->first)),
+      rows.push_back(fmt::format(R"({{"path":{},"lines":{}}})", json_string(printable(file->first)),
                                  lines_json(texts, file->second)));
     }
     if (left_out != 0)

@@ -1,0 +1,2 @@
+hwtrace_test(output hwtrace_api)
+add_dependencies(output_test hwtrace)
