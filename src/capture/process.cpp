@@ -62,6 +62,9 @@ std::vector<MemoryRegion> memory_regions(std::int32_t pid) {
   std::vector<MemoryRegion> regions;
   std::ifstream maps(fmt::format("/proc/{}/maps", pid));
   for (std::string line; std::getline(maps, line);) {
+    // The kernel writes a newline in a path as \012.
+    for (std::size_t at = 0; (at = line.find("\\012", at)) != std::string::npos;)
+      line.replace(at, 4, "\n");
     if (auto region = parse_region(line)) regions.push_back(std::move(*region));
   }
   return regions;

@@ -155,7 +155,8 @@ TEST_F(FullExports, LlvmReadsTheSampleProfile) {
 
 TEST_F(FullExports, BoltGetsBothWaysOfABranch) {
   build_and_record(workspace, "gcc -O0 -Wl,--emit-relocs", "output/programs/branches.c");
-  EXPECT_THAT(output_of("hwtrace profile --format bolt -o p.txt && perf2bolt-19 program --pa -p "
+  EXPECT_THAT(output_of("hwtrace profile --format bolt -o p.txt && /usr/lib/llvm-19/bin/perf2bolt "
+                        "program --pa -p "
                         "p.txt -o p.fdata 2>&1"),
               ContainsRegex("mismatching disassembled function contents: 0[ \n]"));
   const std::string ways =

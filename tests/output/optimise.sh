@@ -15,6 +15,6 @@ profile() {
 profile plain autofdo
 "${build[@]}" -fprofile-sample-use=plain.profile -Rpass=sample-profile -o autofdo 2>clang.log
 profile autofdo bolt
-perf2bolt-19 autofdo --pa -p autofdo.profile -o autofdo.fdata >bolt.log
+/usr/lib/llvm-19/bin/perf2bolt autofdo --pa -p autofdo.profile -o autofdo.fdata >bolt.log
 llvm-bolt-19 autofdo -data autofdo.fdata -o bolted -reorder-blocks=ext-tsp \
   -reorder-functions=cdsort -split-functions -dyno-stats >>bolt.log

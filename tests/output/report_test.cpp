@@ -38,9 +38,9 @@ TEST(FullReport, SortsSearchesZoomsAndShowsSource) {
               Not(ContainsRegex("(src|href)=|https?://")));
 }
 
-const std::string hostile_name = "</script><script>alert(1)</script>;a\tb\nc\x1b[31m";
+const std::string hostile_name = "</script><script>alert(1)</script>;one\ttwo\nthree\x1b[31m";
 const std::string hostile_name_as_text =
-    R"name(</script><script>alert(1)</script>;a\tb\nc\x1b[31m)name";
+    R"name(</script><script>alert(1)</script>;one\ttwo\nthree\x1b[31m)name";
 
 // The name is a function's, and without its slashes the program's, its source's and the thread's.
 void record_hostile_names(const Workspace& workspace) {
@@ -58,7 +58,7 @@ TEST(HostileNames, StayTextInEveryOutput) {
   const auto output_of = [&](const std::string& command) {
     const Outcome outcome = workspace.run("hwtrace " + command);
     EXPECT_EQ(outcome.status, 0) << command << outcome.err;
-    for (const char* raw : {"\x1b", "a\tb", "b\nc", ";\t\n"})
+    for (const char* raw : {"\x1b", "one\t", "two\n", ";\t\n"})
       EXPECT_EQ((outcome.out + outcome.err).find(raw), std::string::npos) << command;
     return outcome.out;
   };
@@ -80,10 +80,11 @@ TEST(HostileNames, StayTextInEveryOutput) {
   }
   for (const Row& row : rows_of(output_of("calls --fields depth,stack")))
     ASSERT_EQ(split(row[1], ';').size(), std::stoul(row[0]) + 1);
-  EXPECT_THAT(output_of("profile --format folded"),
-              HasSubstr(R"name(;main;</script><script>alert(1)</script>\x3ba\tb\nc\x1b[31m )name"));
+  EXPECT_THAT(
+      output_of("profile --format folded"),
+      HasSubstr(R"name(;main;</script><script>alert(1)</script>\x3bone\ttwo\nthree\x1b[31m )name"));
   EXPECT_THAT(output_of("calls --format json --fields symbol"),
-              HasSubstr(R"(\u003c/script>;a\u0009b\u000ac\u001b[31m"})"));
+              HasSubstr(R"(\u003c/script>;one\u0009two\u000athree\u001b[31m"})"));
 }
 
 TEST(FullReport, ShowsHostileNamesAsText) {
@@ -93,7 +94,7 @@ TEST(FullReport, ShowsHostileNamesAsText) {
   EXPECT_THAT(
       seen,
       HasSubstr(
-          R"name(row &lt;/script&gt;&lt;script&gt;alert(1)&lt;/script&gt;;a\tb\nc\x1b[31m|)name"));
+          R"name(row &lt;/script&gt;&lt;script&gt;alert(1)&lt;/script&gt;;one\ttwo\nthree\x1b[31m|)name"));
   EXPECT_THAT(seen, HasSubstr("scripts 3\ntitle ./&lt;script&gt;"));
 }
 
