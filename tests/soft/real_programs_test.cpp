@@ -117,6 +117,17 @@ TEST_F(FullRealPrograms, ParallelSortAndXz) {
   expect_unchanged("sh -c 'xz -T2 -1 --block-size=200k <lines | cksum'");
 }
 
+TEST_F(FullRealPrograms, ProgramsThatUsePtraceThemselves) {
+  workspace_.write("leak.c", "int main(void) { return !__builtin_malloc(4); }");
+  workspace_.output_of("cc -fsanitize=address leak.c -o leak");
+  EXPECT_EQ(
+      workspace_.run("hwtrace record --source soft -- ./leak 2>&1 | grep -c 'Direct leak'").out,
+      "1\n");
+  expect_decodes(Jit::no);
+  workspace_.output_of("hwtrace record --source soft -- hwtrace record -o inner.data -- true");
+  workspace_.output_of("hwtrace coverage --strict inner.data && hwtrace coverage --strict");
+}
+
 TEST_F(FullRealPrograms, Sqlite) {
   expect_unchanged(R"(sqlite3 :memory: 'create table t as select value * 7919 % 1009 as k
       from generate_series(1, 20000); select count(*) from t group by k % 5')");

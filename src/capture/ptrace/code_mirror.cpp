@@ -128,6 +128,7 @@ void CodeMirror::refresh(Address start, Address end) {
       before.push_back({std::move(region)});
     }
   }
+  if (before.empty()) return;  // the process is dying
   before.swap(regions_);
 
   for (const Region& old : before) {
@@ -286,8 +287,10 @@ void CodeMirror::record_copy(Address start, std::vector<std::uint8_t> bytes) {
     recorded = std::move(updated);
     return true;
   });
+  const Region* region = region_at(start);
+  const std::string name = region && region->has_file() ? region->path : "//anon";
   record([&](Nanoseconds time, const auto& task) {
-    recorder_.add({time, task, sideband::Code{start, bytes, "//anon"}});
+    recorder_.add({time, task, sideband::Code{start, bytes, name}});
   });
 }
 

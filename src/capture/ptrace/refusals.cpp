@@ -3,6 +3,8 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <sched.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -109,6 +111,12 @@ std::string why_syscall_needs_release(pid_t tid, const CodeMirror& memory,
     case SYS_execveat:
       return why_exec_needs_release(
           path_to_execute(tid, memory, registers.rsi, static_cast<int>(registers.rdi)));
+    case SYS_clone:  // as LeakSanitizer does
+      return registers.rdi & CLONE_UNTRACED ? "it starts a helper to debug itself" : "";
+    case SYS_prctl:
+      return registers.rdi == PR_SET_DUMPABLE && registers.rsi == 0 && !may_trace_anything()
+                 ? "it hides its memory from its owner"
+                 : "";
     case SYS_ptrace:
       return registers.rdi == PTRACE_TRACEME ? "it asks its parent to debug it" : "";
     default:

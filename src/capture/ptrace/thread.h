@@ -54,6 +54,9 @@ struct Thread {
   bool leaving = false;  // to be released at its next stop
   bool exiting = false;
   bool needs_stop = false;  // once more, before it runs on
+  // It stays stopped until all other threads of this process are released, and then calls that.
+  pid_t held_for = 0;
+  std::function<void()> after_hold;
   int last_signal = 0;
   Address signal_stack = 0;  // the stack pointer where a signal is being delivered
   // How often the same system call was restarted because the tracer's stops made it fail.

@@ -23,7 +23,7 @@ ThreadTrace::~ThreadTrace() {
 }
 
 void ThreadTrace::set_wanted(bool wanted) {
-  wanted_ = wanted;
+  if (std::exchange(wanted_, wanted) != wanted) interrupt();
   monitor_.set_wanted(wanted);
 }
 

@@ -62,6 +62,7 @@ class Tracer : public Source {
 
   // Stops: tracer_stops.cpp.
   bool wait_once();
+  void review();
   void handle(pid_t tid, int status);
   void on_stop(Thread& thread, int status);
   void on_syscall_stop(Thread& thread);
@@ -70,14 +71,16 @@ class Tracer : public Source {
   Registers own_state(Thread& thread, bool trapped = false);
   void proceed(Thread& thread, Registers registers);
   bool try_runner(Thread& thread, Registers& registers);
-  void step(Thread& thread, const Registers& registers);
-  void check_syscall(Thread& thread, const Registers& registers);
+  void begin_syscall(Thread& thread, const Registers& registers,
+                     const std::function<void()>& go_on);
+  void end_holds();
 
   Recorder& recorder_;
   std::string slowdown_;
   std::optional<Waker> waker_;
   std::map<pid_t, std::unique_ptr<Thread>> threads_;
   std::map<pid_t, int> early_stops_;  // of children that their parents have yet to report
+  std::vector<pid_t> held_;
   std::mutex requests_mutex_;
   std::vector<pid_t> stop_requests_;
   std::chrono::steady_clock::time_point next_review_;

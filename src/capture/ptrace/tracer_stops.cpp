@@ -2,6 +2,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "capture/clock.h"
 #include "capture/ptrace/refusals.h"
@@ -41,13 +43,12 @@ bool Tracer::wait_once() {
   if (tid < 0) return errno == EINTR;
   if (!waker_->absorb(tid, status)) {
     handle(tid, status);
+    end_holds();
     return true;
   }
   if (const auto now = std::chrono::steady_clock::now(); now >= next_review_) {
     next_review_ = now + review_period;
-    for (const auto& [id, thread] : threads_) {
-      if (thread->in_runner() && thread->runner->wants_stop()) thread->tracee.interrupt();
-    }
+    review();
   }
   const std::lock_guard lock(requests_mutex_);
   for (const pid_t requested : std::exchange(stop_requests_, {})) {
@@ -55,6 +56,24 @@ bool Tracer::wait_once() {
     if (found != threads_.end() && found->second->in_runner()) found->second->tracee.interrupt();
   }
   return true;
+}
+
+// What no stop reports.
+void Tracer::review() {
+  const bool names_matter = !recorder_.options().comm.empty();
+  for (const auto& [tid, thread] : threads_) {
+    if (!thread->in_runner()) continue;
+    const bool renamed = names_matter && thread_name(thread->task.pid, tid) != thread->name;
+    if (renamed || thread->runner->wants_stop()) thread->tracee.interrupt();
+  }
+  // A parent that is killed while it forks never tells of its child.
+  std::erase_if(early_stops_, [&](const auto& entry) {
+    const auto field = [&](const char* name) {
+      return std::atoi(status_field(entry.first, name).c_str());
+    };
+    const bool orphaned = !threads_.contains(field("Tgid")) && !threads_.contains(field("PPid"));
+    return orphaned && ptrace(PTRACE_DETACH, entry.first, 0L, 0L) == 0;
+  });
 }
 
 void Tracer::handle(pid_t tid, int status) {
@@ -98,8 +117,7 @@ void Tracer::on_syscall_stop(Thread& thread) {
     Registers registers = own_state(thread);
     registers.rax = registers.orig_rax;
     thread.stepper.adopt_syscall(registers.orig_rax);
-    check_syscall(thread, registers);
-    return thread.leaving ? release(thread) : thread.tracee.run_to_syscall();
+    return begin_syscall(thread, registers, [&thread] { thread.tracee.run_to_syscall(); });
   }
   if (!thread.stepper.in_kernel()) {
     thread.stepper.entered_kernel(*thread.trace, thread.tracee.registers());
@@ -131,6 +149,7 @@ void Tracer::on_event_stop(Thread& thread, int signal) {
     thread.trace->interrupt();  // a handler is next
   }
   if (signal == SIGTRAP) {
+    if (thread.trace && !recorder_.options().comm.empty()) update_name(thread);
     if (hide_interruption(thread, registers)) thread.tracee.set_registers(registers);
     return proceed(thread, registers);
   }
@@ -190,8 +209,11 @@ void Tracer::proceed(Thread& thread, Registers registers) {
   }
   if (!registers.runs_64_bit_code()) release_process(thread, "it runs 32-bit code");
   if (!thread.leaving && try_runner(thread, registers)) return;
-  if (!thread.leaving) step(thread, registers);
-  if (thread.leaving) release(thread);
+  if (thread.leaving) return release(thread);
+  const auto step = [&thread] { thread.stepper.resume(thread.tracee); };
+  thread.stepper.prepare(*thread.process, *thread.trace, registers)
+      ? begin_syscall(thread, registers, step)
+      : step();
 }
 
 bool Tracer::try_runner(Thread& thread, Registers& registers) {
@@ -212,17 +234,40 @@ bool Tracer::try_runner(Thread& thread, Registers& registers) {
   return true;
 }
 
-// Leaves the thread stopped if it must be released instead.
-void Tracer::step(Thread& thread, const Registers& registers) {
-  if (thread.stepper.prepare(*thread.process, *thread.trace, registers))
-    check_syscall(thread, registers);
-  if (!thread.leaving) thread.stepper.resume(thread.tracee);
-}
-
-void Tracer::check_syscall(Thread& thread, const Registers& registers) {
+// Some system calls work only once a process has no tracer: the caller, or one that it would debug.
+void Tracer::begin_syscall(Thread& thread, const Registers& registers,
+                           const std::function<void()>& go_on) {
   std::string reason = why_syscall_needs_release(thread.task.tid, thread.process->code, registers);
   if (reason.empty() && thread.runner) reason = thread.runner->why_release(registers);
-  if (!reason.empty()) release_process(thread, reason);
+  const bool attaches = registers.rax == SYS_ptrace &&
+                        (registers.rdi == PTRACE_ATTACH || registers.rdi == PTRACE_SEIZE);
+  const auto debugged =
+      attaches ? threads_.find(static_cast<pid_t>(registers.rsi)) : threads_.end();
+  if (reason.empty() && debugged == threads_.end()) return go_on();
+
+  const Thread& released = reason.empty() ? *debugged->second : thread;
+  release_process(released, reason.empty() ? "another process debugs it" : reason);
+  if (&released != &thread) released.tracee.interrupt();
+  thread.held_for = released.task.pid;
+  thread.after_hold = [this, &thread, go_on] { thread.leaving ? release(thread) : go_on(); };
+  held_.push_back(thread.task.tid);
+}
+
+void Tracer::end_holds() {
+  for (const pid_t tid : std::exchange(held_, {})) {
+    const auto found = threads_.find(tid);
+    if (found == threads_.end() || found->second->exiting || !found->second->after_hold) continue;
+    Thread& thread = *found->second;
+    const bool waits = std::ranges::any_of(threads_, [&](const auto& entry) {
+      const Thread& other = *entry.second;
+      return other.task.pid == thread.held_for && !other.exiting && !other.after_hold;
+    });
+    try {
+      waits ? held_.push_back(tid) : std::exchange(thread.after_hold, nullptr)();
+    } catch (const TraceeGone&) {
+      // Its exit is reported next.
+    }
+  }
 }
 
 }  // namespace hwtrace::capture

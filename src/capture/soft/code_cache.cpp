@@ -8,8 +8,6 @@ namespace {
 
 constexpr std::size_t longest_chain = 12;  // of fragments that calls return to
 constexpr std::size_t table_entries = 1 << 16;
-// Asking the recorder costs about as much as translating a fragment. More than this was no faster.
-constexpr unsigned fragments_ahead = 1;
 // Code that keeps changing may be data that lies after a branch or a store.
 constexpr unsigned invalidations_until_brief = 3;
 
@@ -69,7 +67,7 @@ const CodeCache::Target* CodeCache::demand(Key key, bool with_entry) {
   successors_.clear();
   emitter_.use_huge_pages();
   const Target* target = translate(key, with_entry, false);
-  for (unsigned ahead = 0; ahead < fragments_ahead && !successors_.empty();) {
+  for (unsigned ahead = 0; ahead < lookahead_ && !successors_.empty();) {
     const Successor next = successors_.front();
     successors_.pop_front();
     const Offset before = emitter_.here();

@@ -26,6 +26,9 @@ class CodeCache {
   bool full() const { return emitter_.full(); }
   void reset();
 
+  // How many fragments that may run next are translated with each that is asked for.
+  void set_lookahead(unsigned fragments) { lookahead_ = fragments; }
+
   // Where the translation of `pc` starts. There is none if no known instruction is there.
   std::optional<Offset> fragment(Address pc, Mode mode);
   // The same for the target of a link Site, which is not used again.
@@ -85,6 +88,7 @@ class CodeCache {
   tsl::robin_map<std::uint64_t, Target*> by_key_;
   std::map<Address, std::vector<Target*>> by_page_;
   std::deque<Successor> successors_;
+  unsigned lookahead_ = 0;
   std::bitset<3> tables_ready_;
 };
 

@@ -9,6 +9,19 @@ namespace {
 constexpr std::chrono::microseconds spin_time{60};
 constexpr timespec refresh_period{.tv_sec = 0, .tv_nsec = 10'000'000};
 
+constexpr std::uint32_t polls_before_sleep = 2000;
+constexpr unsigned most_wasted_spins = 4;
+constexpr unsigned pause_in_spinning = 64;
+
+// A request costs as much as translating one fragment, or a dozen if it takes two wake-ups.
+constexpr unsigned lookahead_while_spinning = 1;
+constexpr unsigned lookahead_while_sleeping = 12;
+
+bool has_several_cores() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) > 1;
+}
+
 long futex(const Context& context, unsigned field, int operation, std::uint32_t value,
            const timespec* timeout = nullptr) {
   return syscall(SYS_futex, context.view().local + field, operation, value, timeout);
@@ -16,7 +29,8 @@ long futex(const Context& context, unsigned field, int operation, std::uint32_t 
 
 }  // namespace
 
-Server::Server(Links links) : links_(std::move(links)), thread_([this] { run(); }) {}
+Server::Server(Links links)
+    : links_(std::move(links)), may_spin_(has_several_cores()), thread_([this] { run(); }) {}
 
 Server::~Server() {
   {
@@ -26,11 +40,6 @@ Server::~Server() {
   ++links_.context.half(SOFT_BELL);
   futex(links_.context, SOFT_BELL, FUTEX_WAKE, INT32_MAX);
   thread_.join();
-}
-
-bool Server::may_spin() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) > 1;
 }
 
 std::unique_lock<std::mutex> Server::pause() {
@@ -70,7 +79,6 @@ bool Server::wait_for_bell(std::uint32_t rung) {
       if (context.half(SOFT_BELL) != rung) return true;
       __builtin_ia32_pause();
     }
-    std::this_thread::yield();
   }
   context.half(SOFT_SLEEPING) = 1;
   const bool timed_out = futex(context, SOFT_BELL, FUTEX_WAIT, rung,
@@ -122,6 +130,8 @@ std::optional<Offset> Server::find_resumption(unsigned reason) {
   }
   const std::lock_guard lock(links_.process.mutex);
   CodeCache& cache = links_.translations.cache();
+  cache.set_lookahead(context.half(SOFT_SPINS) != 0 ? lookahead_while_spinning
+                                                    : lookahead_while_sleeping);
   const Address pc = context.word(SOFT_PC);
   const Offset site = context.half(SOFT_SITE);
   auto mode = static_cast<Mode>(context.word(SOFT_MODE).load());
@@ -166,7 +176,22 @@ void Server::note_mappings(const Registers& registers) {
 
 void Server::answer() {
   links_.context.half(SOFT_REQUEST) = 0;
-  if (links_.context.half(SOFT_WAITING) != 0) futex(links_.context, SOFT_REQUEST, FUTEX_WAKE, 1);
+  const bool sleeps = links_.context.half(SOFT_WAITING) != 0;
+  if (sleeps) futex(links_.context, SOFT_REQUEST, FUTEX_WAKE, 1);
+  adapt_spinning(sleeps);
+}
+
+// An answer comes sooner than a sleeping thread wakes, but only while each side has a core.
+void Server::adapt_spinning(bool thread_slept) {
+  if (answers_without_spinning_ > 0) {
+    --answers_without_spinning_;
+  } else {
+    wasted_spins_ = thread_slept ? wasted_spins_ + 1 : 0;
+    if (wasted_spins_ >= most_wasted_spins) answers_without_spinning_ = pause_in_spinning;
+  }
+  const std::uint32_t polls = may_spin_ && answers_without_spinning_ == 0 ? polls_before_sleep : 0;
+  if (links_.context.half(SOFT_SPINS) != polls) links_.context.half(SOFT_SPINS) = polls;
+  if (polls == 0) wasted_spins_ = 0;
 }
 
 }  // namespace hwtrace::capture::soft

@@ -33,9 +33,6 @@ class Server {
   // Tells the mirror of the thread's last system call, if it may have changed code.
   void note_mappings(const Registers& registers);
 
-  // An answer comes sooner than a sleeping thread wakes, if there is another core to give it.
-  static bool may_spin();
-
  private:
   void run();
   bool wait_for_bell(std::uint32_t rung);
@@ -43,8 +40,12 @@ class Server {
   std::optional<Offset> find_resumption(unsigned reason);
   std::optional<Offset> abort_critical_section(Address pc, Mode mode);
   void answer();
+  void adapt_spinning(bool thread_slept);
 
   Links links_;
+  bool may_spin_;
+  unsigned wasted_spins_ = 0;
+  unsigned answers_without_spinning_ = 0;
   std::mutex mutex_;
   std::atomic<unsigned> pausers_ = 0;
   bool serving_ = false;

@@ -18,7 +18,6 @@ constexpr std::uint64_t record_size = 16;
 constexpr std::uint64_t records_per_stamp = 128;
 constexpr std::uint64_t records_per_sync = 2048;
 constexpr Nanoseconds least_between_stamps = 1000;
-constexpr std::uint32_t polls_before_sleep = 2000;
 
 }  // namespace
 
@@ -70,7 +69,6 @@ void SoftRunner::set_up() {
   const bool each_call = options.timing == Timing::cycles;
   context_->word(SOFT_SELF) = context_->view().remote;
   context_->word(SOFT_BUDGET) = record_size * (each_call ? 1 : records_per_stamp);
-  context_->half(SOFT_SPINS) = Server::may_spin() ? polls_before_sleep : 0;
   // A return must not lead back into another mode's code, and each change of mode takes a stamp.
   context_->word(SOFT_SYNC_PERIOD) = style_.selective ? 0 : records_per_sync * record_size;
   context_->word(SOFT_RETURNS + 8 * SOFT_RETURNS_DEPTH) =
