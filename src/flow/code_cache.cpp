@@ -71,7 +71,7 @@ void CodeCache::drop_changed_blocks(const image::CodeChange& change) {
       if (block->stale) blocks_.erase(block->start);
       return block->stale;
     });
-    if (dropped != 0) version_ = ++versions_;
+    if (dropped != 0) version_ = ++shared_.versions;
   }
 }
 
@@ -88,23 +88,32 @@ x86::Instruction CodeCache::decode_across_mappings(Address address) const {
   return x86::decode(Bytes(joined).first(size), address, isa_);
 }
 
+inline x86::Instruction CodeCache::decode_for_block(Bytes code, Address address) {
+  if (code.size() < x86::max_instruction_size) return decode_across_mappings(address);
+  if (const unsigned size = shared_.sizes[static_cast<std::size_t>(isa_)].find(code.data())) {
+    return {x86::DecodeStatus::ok, static_cast<std::uint8_t>(size)};
+  }
+  const x86::Instruction instruction = x86::decode(code, address, isa_);
+  shared_.sizes[static_cast<std::size_t>(isa_)].add(code.data(), instruction);
+  return instruction;
+}
+
 PtBlock* CodeCache::decode_block(Address start) {
   std::array<std::uint8_t, max_block_instructions> sizes;
   std::size_t count = 0;
   x86::Instruction last;
   Bytes code = code_at(start);
   for (Address address = start; !code.empty() && count < sizes.size(); address += last.size) {
-    x86::Instruction next = x86::decode(code, address, isa_);
-    if (next.status == x86::DecodeStatus::cut_short) next = decode_across_mappings(address);
+    const x86::Instruction next = decode_for_block(code, address);
     if (next.status != x86::DecodeStatus::ok) break;
     last = next;
     sizes[count++] = last.size;
-    if (last.kind != BranchKind::none || last.writes_cr3 || last.is_ptwrite) break;
+    if (!last.is_ordinary()) break;
     code = code.subspan(std::min<std::size_t>(last.size, code.size()));
   }
   if (count == 0) return nullptr;
-  auto* block = store_.new_block<PtBlock>(start, Bytes(sizes).first(count), last.kind, isa_,
-                                          find(start).mapping);
+  auto* block = shared_.store.new_block<PtBlock>(start, Bytes(sizes).first(count), last.kind, isa_,
+                                                 find(start).mapping);
   block->target = last.target;
   block->writes_cr3 = last.writes_cr3;
   block->is_ptwrite = last.is_ptwrite;
@@ -129,7 +138,7 @@ GapReason CodeCache::why_no_block(Address address) const {
 PtHop* CodeCache::refresh(PtHop*& hop, const PtBlock& block, Address target, bool taken) {
   const image::Mapping* mapping = target == no_address ? nullptr : find(target).mapping;
   if (hop == nullptr || !is_same_place(hop->target_mapping, mapping)) {
-    hop = store_.new_hop<PtHop>(&block, target, taken);
+    hop = shared_.store.new_hop<PtHop>(&block, target, taken);
     hop->target_mapping = mapping;
   }
   return hop;
@@ -143,9 +152,9 @@ PtHop* CodeCache::exit_to(const PtBlock& block, Address target) {
 PtHop* CodeCache::prefix(const PtBlock& block, std::uint32_t count) {
   PtHop*& hop = prefixes_[{&block, count}];
   if (hop == nullptr) {
-    const Block* part =
-        store_.new_block(block.start, {block.sizes, count}, BranchKind::none, isa_, block.mapping);
-    hop = store_.new_hop<PtHop>(part, part->end, false);
+    const Block* part = shared_.store.new_block(block.start, {block.sizes, count}, BranchKind::none,
+                                                isa_, block.mapping);
+    hop = shared_.store.new_hop<PtHop>(part, part->end, false);
     hop->target_mapping = block.mapping;
   }
   return hop;

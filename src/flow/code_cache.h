@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "flow/block_store.h"
-#include "x86/instruction.h"
+#include "x86/size_memo.h"
 
 namespace hwtrace::flow {
 
@@ -39,13 +39,18 @@ inline PtBlock* PtHop::live_next() const {
 // The x86 code of one address space in one mode, decoded into blocks on demand.
 class CodeCache {
  public:
-  // `versions` is shared by all caches, so that no two ever have the same version.
-  CodeCache(const image::AddressSpace& space, Isa isa, BlockStore& store, std::uint32_t& versions)
+  // What all caches of a Decoder have in common.
+  struct Shared {
+    BlockStore& store;
+    std::uint32_t versions = 0;               // so that no two caches ever have the same one
+    std::array<x86::SizeMemo, 3> sizes = {};  // by Isa
+  };
+
+  CodeCache(const image::AddressSpace& space, Isa isa, Shared& shared)
       : space_(space),
         isa_(isa),
-        store_(store),
-        versions_(versions),
-        version_(++versions),
+        shared_(shared),
+        version_(++shared.versions),
         changes_(space.changes()) {}
 
   // Shows the code as it was at `time`, earlier or later than before.
@@ -79,6 +84,7 @@ class CodeCache {
   image::AddressSpace::Hit find(Address address) const;
   Bytes code_at(Address address) const;
   x86::Instruction decode_across_mappings(Address address) const;
+  x86::Instruction decode_for_block(Bytes code, Address address);
   PtBlock* decode_block(Address start);
   PtHop* fresh(PtHop*& hop, const PtBlock& block, Address target, bool taken) {
     return hop != nullptr && hop->live_next() != nullptr ? hop : refresh(hop, block, target, taken);
@@ -89,8 +95,7 @@ class CodeCache {
 
   const image::AddressSpace& space_;
   Isa isa_;
-  BlockStore& store_;
-  std::uint32_t& versions_;
+  Shared& shared_;
   std::uint32_t version_;
   std::span<const image::CodeChange> changes_;
   std::size_t changes_applied_ = 0;

@@ -12,17 +12,17 @@ namespace hwtrace::flow {
 // What a Decoder has learnt about x86 code, shared by all the streams that it decodes.
 class PtKnowledge {
  public:
-  PtKnowledge(BlockStore& store, std::size_t memo_bytes) : store_(store), memo_(memo_bytes) {}
+  PtKnowledge(BlockStore& store, std::size_t memo_bytes) : shared_{store}, memo_(memo_bytes) {}
 
   CodeCache& code(const image::AddressSpace& space, Isa isa) {
-    return caches_.try_emplace({&space, isa}, space, isa, store_, versions_).first->second;
+    return caches_.try_emplace({&space, isa}, space, isa, shared_).first->second;
   }
   Memo& memo() { return memo_; }
 
  private:
-  BlockStore& store_;
+  CodeCache::Shared shared_;
   Memo memo_;
-  std::uint32_t versions_ = 0;
+
   std::map<std::pair<const image::AddressSpace*, Isa>, CodeCache> caches_;
 };
 

@@ -77,8 +77,10 @@ HWY_INLINE ByteVector packet_sizes(const std::uint8_t* at) {
   ByteVector sizes = hn::IfThenElse(matches(first, 3, 1), lookup(ip_sizes, high), splat(1));
   sizes = hn::IfThenElse(matches(first, 15, 9), lookup(x9_sizes, high), sizes);
   sizes = hn::IfThenElse(matches(first, 7, 7), hn::Add(hn::And(second, splat(1)), splat(2)), sizes);
-  return hn::IfThenElse(hn::Eq(first, splat(2)), lookup(extended_sizes, high_nibble(second)),
-                        sizes);
+  const ByteMask is_mnt = hn::Eq(second, splat(0xc3));
+  const ByteVector extended =
+      hn::IfThenElse(is_mnt, splat(11), lookup(extended_sizes, high_nibble(second)));
+  return hn::IfThenElse(hn::Eq(first, splat(2)), extended, sizes);
 }
 
 HWY_INLINE void double_pointers(const std::uint8_t* bytes, std::size_t at, Scratch& scratch) {

@@ -102,6 +102,14 @@ bool has_rep_prefix(const ZydisDecodedInstruction& instruction) {
                      [](const auto& prefix) { return (prefix.value | 1) == 0xf3; });
 }
 
+unsigned deciding_bytes(const ZydisDecodedInstruction& instruction) {
+  if (instruction.encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY) return instruction.length;
+  const auto& raw = instruction.raw;
+  // A SIB byte can add a displacement only where ModRM gives none.
+  const bool idle_sib = (instruction.attributes & ZYDIS_ATTRIB_HAS_SIB) != 0 && raw.modrm.mod != 0;
+  return instruction.length - (raw.disp.size + raw.imm[0].size + raw.imm[1].size) / 8 - idle_sib;
+}
+
 }  // namespace
 
 Instruction decode(Bytes code, Address address, Isa isa) {
@@ -119,6 +127,7 @@ Instruction decode(Bytes code, Address address, Isa isa) {
                            decoded.opcode_map == ZYDIS_OPCODE_MAP_0F && decoded.opcode == 0x22 &&
                            decoded.raw.modrm.reg == 3;
   instruction.is_ptwrite = decoded.mnemonic == ZYDIS_MNEMONIC_PTWRITE;
+  instruction.deciding_bytes = deciding_bytes(decoded);
   if (instruction.kind != BranchKind::none && decoded.raw.imm[0].is_relative) {
     instruction.target = address + decoded.length + decoded.raw.imm[0].value.u;
     if (isa != Isa::x86_64) instruction.target &= low_bits(32);

@@ -2,8 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "base/bytes.h"
 #include "support/workspace.h"
+#include "x86/size_memo.h"
 
 namespace hwtrace::x86 {
 namespace {
@@ -85,6 +88,28 @@ TEST(Instruction, TellsCutBytesFromUnknownOnes) {
   EXPECT_EQ(decode(text_bytes("\x06\x90"), 0, Isa::x86_64).status, DecodeStatus::unknown_opcode);
   EXPECT_EQ(disassemble(text_bytes("\xf3\x0f\x01\xca"), 0, Isa::x86_64), "eretu");
   EXPECT_EQ(disassemble(text_bytes("\xeb\xfe"), 0x40abc, Isa::x86_64), "jmp 0x40abc");
+}
+
+TEST(SizeMemo, NeverDiffersFromDecoding) {
+  std::mt19937_64 random(1);
+  const std::array<std::uint8_t, 12> common = {0x0f, 0x48, 0x66, 0x67, 0xf3, 0x8b,
+                                               0xc7, 0xf7, 0xff, 0x04, 0x44, 0x25};
+  for (const Isa isa : {Isa::x86_64, Isa::x86_32, Isa::x86_16}) {
+    SizeMemo memo;
+    int hits = 0;
+    for (int round = 0; round < 100'000; ++round) {
+      std::array<std::uint8_t, max_instruction_size> code{};
+      for (std::uint8_t& byte : code)
+        byte = random() % 2 == 0 ? common[random() % common.size()] : random();
+      const Instruction instruction = decode(code, 0, isa);
+      const unsigned size = memo.find(code.data());
+      ASSERT_TRUE(size == 0 || (instruction.is_ordinary() && size == instruction.size))
+          << disassemble(code, 0, isa);
+      hits += size != 0;
+      memo.add(code.data(), instruction);
+    }
+    EXPECT_GT(hits, 30'000);
+  }
 }
 
 }  // namespace
