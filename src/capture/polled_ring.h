@@ -31,7 +31,7 @@ class PolledRing {
   void copy_before(std::uint64_t end, std::uint64_t size, Copy& to) const;
   bool holds_before(std::uint64_t end, const Copy& bytes) const;
   bool has_passed_end(std::uint64_t position) const;
-  void salvage(std::uint64_t position, std::uint64_t size);
+  void salvage(std::uint64_t position, std::uint64_t ahead, bool stale_end);
 
   Bytes ring_;
   Buffer& buffer_;
@@ -39,7 +39,7 @@ class PolledRing {
   Writer writer_;
   std::uint64_t cursor_ = 0;
   Copy witness_;      // what lay before the cursor
-  Copy end_witness_;  // what lay at the ring's end
+  Copy end_witness_;  // what the last lap left at the ring's end
   Copy fresh_;
 };
 

@@ -4,12 +4,29 @@
 
 #include "base/cursor.h"
 #include "base/ring.h"
+#include "pt/packet.h"
+#include "pt/sync.h"
 #include "recording/perf_format.h"
 
 namespace hwtrace::capture::perf {
 namespace {
 
 constexpr std::size_t aux_record_ring_size = 64 << 10;
+
+// The file pads each part to 8 bytes, and perf cannot read a packet that lies in two parts.
+std::uint64_t whole_packets_in(const std::array<Bytes, 2>& parts) {
+  Rope trace;
+  for (const Bytes part : parts) trace.append(part);
+  std::uint64_t end = pt::find_psb_before(trace, trace.size()).value_or(0);
+  while (end < trace.size()) {
+    std::array<std::uint8_t, pt::max_packet_size> bytes{};
+    const pt::Packet packet = pt::parse_packet(Bytes(bytes).first(trace.copy(end, bytes)));
+    if (packet.kind == pt::PacketKind::truncated) break;
+    if (packet.kind == pt::PacketKind::invalid) return trace.size() - trace.size() % 8;
+    end += packet.size;
+  }
+  return end;
+}
 
 }  // namespace
 
@@ -39,8 +56,9 @@ bool AuxStream::drain() {
   const std::uint64_t end = head();
   bool snapshot_due = false;
   events_.drain([&](Bytes record) { snapshot_due |= take(record); });
-  // The file pads each part to 8 bytes, which must not land inside a packet.
-  if (!overwrite_ && !keep_parts_ && end > tail_) write_up_to(end - (end - tail_) % 8);
+  if (!overwrite_ && !keep_parts_ && end > tail_) {
+    write_up_to(tail_ + whole_packets_in(ring_parts(ring_.bytes(), tail_, end)));
+  }
   if (disabled_by_kernel_) {
     write_up_to(head());
     events_.control(PERF_EVENT_IOC_ENABLE);

@@ -19,8 +19,8 @@ Settings plain_settings() {
           {"trace_stop", "0"}, {"print_panic_psbs", "0"}};
 }
 
-Driver::Driver(System& system) : system_(system), device_(system.open(device_path, O_RDONLY)) {
-  if (!device_) fail_errno("cannot open {}", device_path);
+Driver::Driver(System& system) : system_(system), device_(system.open(simple_pt_device, O_RDONLY)) {
+  if (!device_) fail_errno("cannot open {}", simple_pt_device);
   if (flock(device_.get(), LOCK_EX | LOCK_NB) != 0) {
     fail("Intel PT is already in use by another hwtrace session through simple-pt; end that one");
   }

@@ -7,7 +7,7 @@
 
 namespace hwtrace::capture::simple_pt {
 
-inline constexpr const char* device_path = "/dev/simple-pt";
+inline constexpr const char* simple_pt_device = "/dev/simple-pt";
 inline constexpr const char* parameter_folder = "/sys/module/simple_pt/parameters/";
 
 enum Request : std::uint16_t { set_cpu = 9901, get_size = 9902, get_offset = 9903 };

@@ -53,7 +53,9 @@ class SimplePtSource final : public Source {
     map_rings();
     if (options_.arming == Arming::collect) return collect();
     check_unused();
-    TraceFormat format = pt_format(system_, unit_, options_, std::bit_floor(ring_size()));
+    TraceFormat format =
+        pt_format(system_, unit_, options_,
+                  options_.ring_size != 0 ? options_.ring_size : std::bit_floor(ring_size()));
     if (format.kernel) kernel_.emplace(system_);
     const Settings wanted = settings_for(format);
     earlier_ = driver_.settings();
@@ -299,9 +301,9 @@ class SimplePtSource final : public Source {
 };
 
 Availability probe_simple_pt(System& system) {
-  if (system.open(device_path, O_RDONLY)) return {true, "the simple-pt module is loaded"};
+  if (system.open(simple_pt_device, O_RDONLY)) return {true, "the simple-pt module is loaded"};
   if (errno == EACCES)
-    return {false, fmt::format("only root may open {}", device_path), "run as root"};
+    return {false, fmt::format("only root may open {}", simple_pt_device), "run as root"};
   if (!pt_capabilities_by_cpuid(system).present) return {false, "this machine has no Intel PT"};
   return {false, "the simple-pt module is not loaded", "'sudo modprobe simple-pt'"};
 }

@@ -1,0 +1,105 @@
+// Other systems: a real kernel and a real hypervisor in QEMU, and other targets' compilers.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include "base/bytes.h"
+#include "capture/perf_kernel.h"
+#include "capture/rig.h"
+#include "support/guest.h"
+
+namespace hwtrace::test {
+namespace {
+
+using testing::HasSubstr;
+
+struct PlainUnit final : PerfKernel {
+  std::uint64_t rtit_ctl() override { return rtit::branches | rtit::tsc; }
+  std::vector<AddressRange> filters() override { return {}; }
+};
+
+// The guest's PMU replays what a traced thread writes to its device, through the kernel's own ring.
+TEST(FullRealKernel, PerfSourceGetsEveryByteAndSetsTheUnit) {
+  const Workspace workspace;
+  PlainUnit unit;
+  std::string trace;
+  for (const auto& part : trace_of(capture::KnownProgram(60000), unit)) trace += as_text(part);
+  trace.resize(align_up(trace.size(), 8));
+  workspace.write("sent.pt", trace);
+  std::filesystem::copy(build_dir() / "tests/capture/requests", workspace.path());
+  const Outcome guest = run_in_guest(workspace, R"(
+    set -e
+    modprobe replay_pt
+    unit=/sys/module/replay_pt/parameters
+    cp sent.pt requests /tmp && shared=$PWD && cd /tmp
+    hwtrace record -o streamed.data --buffer 16K -- cat sent.pt >/dev/replay-pt
+    hwtrace record -o ring.data --ring 16K -- cat sent.pt >/dev/replay-pt
+    hwtrace record -o cpus.data --cpus all --buffer 16K -- cat sent.pt >/dev/replay-pt
+    echo N >$unit/lossless
+    hwtrace record -o lossy.data --buffer 4K -- cat sent.pt >/dev/replay-pt
+    hwtrace record --timing cycles --filter slow_path --snapshot-at finish -- ./requests 1 -1
+    printf '%x\n' $(cat $unit/last_config) && cut -d' ' -f1 $unit/last_filters
+    hwtrace record --start-at main -- ./requests 1 -1 || echo refused
+    cp *.data $shared)");
+  ASSERT_EQ(guest.status, 0) << guest.err;
+  EXPECT_EQ(guest.out, "300e603\nfilter\nrefused\n");
+  EXPECT_THAT(guest.err, HasSubstr("recording with the perf source"));
+  EXPECT_THAT(guest.err, HasSubstr("Linux 6.13"));
+
+  EXPECT_EQ(workspace.output_of(R"(
+    packets() { hwtrace packets $1 --fields kind,payload | grep -v ^pad; }
+    packets sent.pt >sent
+    packets streamed.data | cmp - sent
+    packets cpus.data | cmp - sent
+    packets ring.data >ring && [ $(wc -l <ring) -gt 5000 ] && tail -n $(wc -l <ring) sent | cmp - ring
+    for file in streamed cpus; do
+      echo $(( $(perf report -D -i $file.data | grep -c ' TIP ') - $(grep -c '^tip\s' sent) ))
+    done)"),
+            "0\n0\n");
+  EXPECT_THAT(guest.err, testing::ContainsRegex("lossy.data[^\n]* loss(es)? of trace"));
+  EXPECT_THAT(
+      workspace.output_of("perf script -i streamed.data --no-itrace --show-task-events | cat"),
+      HasSubstr("COMM exec: cat"));
+  EXPECT_GT(std::filesystem::file_size(workspace.path("cpus.data")), 10U << 20)
+      << "the kernel's code is copied";
+}
+
+TEST(FullRealXen, RefusalIsExplained) {
+  const Workspace workspace;
+  const std::string boot = guest_command(workspace, R"(
+    modprobe xen-privcmd
+    cat /sys/hypervisor/type
+    hwtrace record --domain 1
+    echo $?)");
+  // The same guest, as Xen's first domain.
+  workspace.write("boot-command", boot);
+  workspace.output_of("rig=" + shell_quoted(rig_dir().string()) + R"sh(
+    set -e
+    package=$(apt-cache search --names-only '^xen-hypervisor-[0-9.]*-amd64$' | cut -d' ' -f1)
+    apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package"
+    dpkg-deb -x ./*.deb . && zcat boot/xen-*-amd64.gz >xen
+    eval "set -- $(<boot-command)"
+    for word; do [[ $word != console=* ]] || arguments=${word/ttyS0/hvc0}; done
+    timeout 600 "$@" -cpu qemu64,+svm,+npt -m 1024 -kernel xen \
+      -append 'console=com1 dom0_mem=512M' -initrd "$rig/vmlinux $arguments,$rig/initramfs.cpio")sh");
+  EXPECT_EQ(read_file(workspace.path(".guest/out")), "xen\n125\n")
+      << read_file(workspace.path(".guest/console"));
+  EXPECT_THAT(read_file(workspace.path(".guest/err")),
+              HasSubstr("Xen offers no vmtrace on this host"));
+}
+
+TEST(FullCrossCompile, ForArm64Linux) {
+  Workspace().output_of(source_dir().string() +
+                        "/tests/capture/cross-compile linux aarch64-linux-gnu-g++");
+}
+
+TEST(FullCrossCompile, ForFreeBsd) {
+  const Workspace workspace;
+  if (workspace.run("command -v zig").status != 0)
+    GTEST_SKIP() << "it takes zig, which has FreeBSD's headers";
+  workspace.output_of(source_dir().string() +
+                      "/tests/capture/cross-compile freebsd zig c++ -target x86_64-freebsd");
+}
+
+}  // namespace
+}  // namespace hwtrace::test

@@ -1,0 +1,1 @@
+__attribute__((visibility("default"))) int late_function(int value) { return value * 3 + 1; }
