@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <cinttypes>
 #include <csignal>
 #include <fstream>
 
@@ -19,23 +18,6 @@ namespace {
 // Runtimes reserve far more executable memory than they fill.
 constexpr std::size_t copy_step = 1 << 20;
 constexpr std::size_t code_page = 4096;
-
-std::optional<MemoryRegion> parse_region(const std::string& line) {
-  MemoryRegion region;
-  std::array<char, 5> modes{};
-  int path_at = 0;
-  if (std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64 " %n",
-                  &region.start, &region.end, modes.data(), &region.file_offset, &region.inode,
-                  &path_at) != 5) {
-    return std::nullopt;
-  }
-  region.readable = modes[0] == 'r';
-  region.writable = modes[1] == 'w';
-  region.executable = modes[2] == 'x';
-  region.shared = modes[3] == 's';
-  region.path = line.substr(path_at);
-  return region;
-}
 
 void copy_region(Recorder& recorder, Nanoseconds time, const sideband::Task& task,
                  const MemoryRegion& region) {
@@ -56,18 +38,6 @@ void copy_region(Recorder& recorder, Nanoseconds time, const sideband::Task& tas
 bool MemoryRegion::has_file() const {
   return inode != 0 && path.starts_with('/') && !path.ends_with(" (deleted)") &&
          path != "/dev/zero";
-}
-
-std::vector<MemoryRegion> memory_regions(std::int32_t pid) {
-  std::vector<MemoryRegion> regions;
-  std::ifstream maps(fmt::format("/proc/{}/maps", pid));
-  for (std::string line; std::getline(maps, line);) {
-    // The kernel writes a newline in a path as \012.
-    for (std::size_t at = 0; (at = line.find("\\012", at)) != std::string::npos;)
-      line.replace(at, 4, "\n");
-    if (auto region = parse_region(line)) regions.push_back(std::move(*region));
-  }
-  return regions;
 }
 
 std::vector<std::int32_t> threads_of(std::int32_t pid) {
