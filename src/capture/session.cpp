@@ -1,5 +1,6 @@
 #include "hwtrace/session.h"
 
+#include <filesystem>
 #include <future>
 
 #include "base/fail.h"
@@ -82,7 +83,11 @@ class Session::Core {
     const RecordOptions& options = recorder.options();
     if (const auto pid = options.pid ? options.pid : options.vm) capture::check_may_trace(*pid);
     if (!options.command.empty()) {
-      recorder.controls().check_against(capture::find_program(options.command[0]));
+      const std::string program = capture::find_program(options.command[0]);
+      if (std::error_code missing; std::filesystem::equivalent(program, options.output, missing)) {
+        fail_usage("-o {} names the program itself; choose another file", options.output);
+      }
+      recorder.controls().check_against(program);
     }
     if (!choice_.reason.empty()) {
       recorder.tell(

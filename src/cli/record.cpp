@@ -40,11 +40,11 @@ class RecordConsole {
     shown_size_ = status.trace_size;
     if (tcgetpgrp(STDERR_FILENO) != getpgrp()) return;
     if (status.command_pid && (rate == 0 || !terminal_is_cooked())) return clear();
-    // The cursor goes back to where it was, for the program's own output.
+    // At the right margin, and the cursor goes back to where the program's own output stands.
     const std::string text =
         fmt::format(" hwtrace: {}, {}/s ", size_text(status.file_size), size_text(rate));
     const std::lock_guard lock(mutex_);
-    fmt::print(stderr, "\0337\033[K{}\0338", text);
+    fmt::print(stderr, "\0337\033[K\033[999C\033[{}D{}\0338", text.size(), text);
     showing_ = true;
   }
 

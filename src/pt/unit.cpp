@@ -140,9 +140,8 @@ void Unit::psb(Address ip) {
   forget_returns();
   last_ip_ = no_address;
   write_tsc();
-  if (config_.cyc || config_.mtc) {
+  if (config_.cyc && !config_.tsc)
     write({.kind = PacketKind::cbr, .value = config_.clock.nominal_ratio});
-  }
   // With tracing off, the state goes out with the next TIP.PGE instead.
   paging_changed_ = paging_.kind != PacketKind::invalid;
   vmcs_changed_ = vmcs_.kind != PacketKind::invalid;
@@ -197,11 +196,14 @@ void Unit::write_tsc() {
   if (config_.cyc) write_cyc(now_);
   write({.kind = PacketKind::tsc, .value = now_});
   written_time_ = now_;
-  if (!config_.mtc) return;
-  const std::uint64_t crystal = crystal_ticks();
-  const auto fast_counter = static_cast<std::uint32_t>(now_ - ticks_of_crystal(crystal));
-  write({.kind = PacketKind::tma, .extra = fast_counter, .value = crystal});
-  last_mtc_ = crystal >> config_.clock.mtc_period;
+  if (config_.mtc) {
+    const std::uint64_t crystal = crystal_ticks();
+    const auto fast_counter = static_cast<std::uint32_t>(now_ - ticks_of_crystal(crystal));
+    write({.kind = PacketKind::tma, .extra = fast_counter, .value = crystal});
+    last_mtc_ = crystal >> config_.clock.mtc_period;
+  }
+  // As after a sleep: decoders then measure the cycle rate anew, not across the missing MTCs.
+  if (config_.cyc) write({.kind = PacketKind::cbr, .value = config_.clock.nominal_ratio});
 }
 
 void Unit::write_mtc() {

@@ -68,6 +68,7 @@ TEST_F(RecordCommand, RefusesWithTheCauseAndWritesNothing) {
   expect_failure("--filter always_inlined -- ./requests 1 1", 125, "inlined every call");
   expect_failure("--start-at typo@requests -- ./requests 1 1", 125, "no such function");
   expect_failure("-o missing/out -- true", 125, "cannot create missing/out");
+  expect_failure("-o requests -- ./requests", 125, "names the program itself");
   expect_failure("-o . -- true", 125, "not a regular file");
   EXPECT_EQ(workspace.output_of("ls"), "requests\ntext\n");
   expect_failure("--filter typo -- ./requests 1 -1", 125, "--filter typo: unknown name");
