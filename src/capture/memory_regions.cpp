@@ -25,7 +25,8 @@ std::vector<MemoryRegion> memory_regions(std::int32_t pid) {
   std::vector<std::uint8_t> entries(size *= 2);
   if (sysctl(name.data(), name.size(), entries.data(), &size, nullptr, 0) != 0) return {};
   std::vector<MemoryRegion> regions;
-  for (std::size_t at = 0; at < size && load<int>(&entries[at]) > 0; at += load<int>(&entries[at])) {
+  for (std::size_t at = 0; at < size && load<int>(&entries[at]) > 0;
+       at += load<int>(&entries[at])) {
     kinfo_vmentry entry{};
     std::memcpy(&entry, &entries[at], std::min<std::size_t>(load<int>(&entries[at]), sizeof entry));
     regions.push_back({.start = entry.kve_start,
@@ -69,7 +70,7 @@ std::vector<MemoryRegion> memory_regions(std::int32_t pid) {
   for (std::string line; std::getline(maps, line);) {
     // The kernel writes a newline in a path as \012.
     for (std::size_t at = 0; (at = line.find("\\012", at)) != std::string::npos;) {
-      line.replace(at, 4, "\n");
+      line.erase(at, 3)[at] = '\n';
     }
     if (auto region = parse_region(line)) regions.push_back(std::move(*region));
   }
