@@ -1,6 +1,7 @@
 #include "flow/coresight_tree.h"
 
 #include <algorithm>
+#include <bitset>
 #include <mutex>
 
 #include "base/fail.h"
@@ -17,6 +18,15 @@ constexpr std::size_t max_packet_text = 1024;
 std::mutex& opencsd_mutex() {
   static std::mutex mutex;
   return mutex;
+}
+
+// A decoder is costly to make, and a short burst holds few of a large machine's units.
+std::bitset<128> trace_ids_in(Bytes frames) {
+  std::bitset<128> ids;
+  for (std::size_t at = 0; at < frames.size(); at += 2) {
+    if (frames[at] & 1) ids.set(frames[at] >> 1);
+  }
+  return ids;
 }
 
 ocsd_trace_protocol_t protocol_of(UnitKind kind) {
@@ -40,9 +50,10 @@ CoreSightTree::CoreSightTree(const recording::Stream& stream, const recording::B
   // Units with different sinks can share a trace id, so the burst's own unit goes first.
   const std::vector<Unit>& units = *stream.coresight.units;
   const auto own = std::ranges::find(units, burst.cpu, &Unit::cpu);
-  if (own != units.end()) add_decoder(*own);
+  const std::bitset<128> ids = burst.framed ? trace_ids_in(bytes_) : 0;
+  if (!units.empty()) add_decoder(own != units.end() ? *own : units.front());
   for (const Unit& unit : units) {
-    if (burst.framed || sources_.empty()) add_decoder(unit);
+    if (ids[unit.trace_id]) add_decoder(unit);
   }
   if (client.on_packet) return;
   ocsd_dt_set_gen_elem_outfn(tree_, take_element, this);

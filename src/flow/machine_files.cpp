@@ -17,7 +17,7 @@ image::FileFinder::Places places_of(const MachineFiles& files) {
                                    .is_this_machine = files.id == 0,
                                    .supplied = files.supplied.programs};
   for (const recording::StoredFile& file : files.recording.files) {
-    if (file.machine == files.id) places.stored.emplace(file.path, file.bytes);
+    if (file.machine == files.id) places.stored.emplace(file.path, &file.bytes);
   }
   return places;
 }

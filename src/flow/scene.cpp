@@ -58,13 +58,22 @@ struct Scene::State {
         stream_contexts(recording.streams.size()) {
     check_kallsyms(code.kallsyms);
     check_kallsyms(code.guest_kallsyms);
+    for (const std::string& path : supplied.unused) {
+      recording.warnings.push_back(
+          fmt::format("{0} has neither the build id nor the name of a recorded file; place it with "
+                      "--elf {0}:BASE",
+                      path));
+    }
     host = &machine(0);
     for (const recording::Change& change : recording.changes) apply(change);
     for (const recording::Switch& change : recording.switches)
       machine(change.task.machine).apply(change);
     for (const Stream& stream : recording.streams) machine(stream.machine);
     for (const auto& [id, facts] : recording.machines) machine(id);
-    for (const recording::GuestClock& clock : recording.guest_clocks) machine(clock.machine);
+    for (const recording::GuestClock& clock : recording.guest_clocks) {
+      machine(clock.machine);
+      clocks[{clock.machine, clock.host_tid}] = &clock;
+    }
     machine(recording::unknown_guest);
     for (auto& [id, known] : machines) known.finish();
     map_dumps();
@@ -196,12 +205,9 @@ struct Scene::State {
   const recording::GuestClock* clock_on(const Stream& stream, Nanoseconds time) const {
     Nanoseconds until = end_of_time;
     const Machine::Thread thread = thread_on(stream, time, {}, until);
-    const recording::GuestClock* found = nullptr;
-    for (const recording::GuestClock& clock : recording.guest_clocks) {
-      if (clock.host_tid == -1 ? clock.machine == thread.pid : clock.host_tid == thread.tid)
-        found = &clock;
-    }
-    return found;
+    auto clock = clocks.find({thread.pid, -1});  // what the user says goes first
+    if (clock == clocks.end()) clock = clocks.find({thread.pid, thread.tid});
+    return clock != clocks.end() ? clock->second : nullptr;
   }
 
   bool is_plausible(const Stream& stream, Nanoseconds time) const {
@@ -221,6 +227,7 @@ struct Scene::State {
   Machine* host = nullptr;
   std::optional<EmulatedMachine> emulated;
   std::unordered_map<std::int32_t, VirtualCpu> vcpus;  // by host thread
+  std::map<std::pair<std::int32_t, std::int32_t>, const recording::GuestClock*> clocks;
   image::Catalog dump_catalog;
   std::map<std::int32_t, image::AddressSpace> dump_spaces;  // by CPU
   mutable std::shared_mutex contexts_mutex;
@@ -259,8 +266,8 @@ Ticks Scene::host_ticks(std::size_t index, Nanoseconds time, const CpuState& /*c
   };
   const recording::GuestClock* likely = state_->clock_on(stream, time);
   if (likely != nullptr && fits(*likely)) return likely->host_ticks(guest);
-  for (const recording::GuestClock& clock : recording().guest_clocks) {
-    if (fits(clock)) return clock.host_ticks(guest);
+  for (const auto& [owner, clock] : state_->clocks) {
+    if (fits(*clock)) return clock->host_ticks(guest);
   }
   if (likely != nullptr && state_->is_plausible(stream, time_of(likely->host_ticks(guest)))) {
     return likely->host_ticks(guest);

@@ -19,18 +19,21 @@ class SuppliedCode {
   std::span<const image::Module* const> modules() const { return catalog_.modules(); }
 
   const CodeOptions options;
-  Files programs;      // which stand in for recorded files
-  Files kernels;       // vmlinux files, which go where the kernel was
-  Files kernel_cores;  // copies of /proc/kcore
+  Files programs;                   // which stand in for recorded files
+  Files kernels;                    // vmlinux files, which go where the kernel was
+  Files kernel_cores;               // copies of /proc/kcore
+  std::vector<std::string> unused;  // those of `programs` that stand in for none
 
  private:
-  void add_elf(const CodeFile& elf, bool has_mappings);
+  void add_elf(const CodeFile& elf, const recording::Recording& recording);
+  void add_files_of_core(const image::ElfFile& core);
 
   image::FileFinder finder_;
   image::Catalog catalog_;
   image::AddressSpace above_;
   image::AddressSpace below_;
   bool has_above_ = false;
+  bool has_below_ = false;
 };
 
 }  // namespace hwtrace::flow

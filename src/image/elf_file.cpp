@@ -30,10 +30,10 @@ ElfFile::ElfFile(const std::string& path, Accept accept) : name_(path), elf_(nul
   elf_cntl(elf_.get(), ELF_C_FDDONE);
 }
 
-ElfFile::ElfFile(Bytes bytes, const std::string& name, Accept accept)
-    : name_(name), copy_(bytes.begin(), bytes.end()), elf_(nullptr, elf_end) {
+ElfFile::ElfFile(std::vector<std::uint8_t> bytes, std::string name, Accept accept)
+    : name_(std::move(name)), copy_(std::move(bytes)), elf_(nullptr, elf_end) {
   start_libelf();
-  elf_.reset(elf_memory(copy_.data(), copy_.size()));
+  elf_.reset(elf_memory(reinterpret_cast<char*>(copy_.data()), copy_.size()));
   read_headers(accept);
 }
 

@@ -44,7 +44,9 @@ class ElfFile final : public Code {
 
   explicit ElfFile(const std::string& path, Accept accept = Accept::elf);
   // `name` is for messages.
-  ElfFile(Bytes bytes, const std::string& name, Accept accept = Accept::elf);
+  ElfFile(Bytes bytes, const std::string& name)
+      : ElfFile({bytes.begin(), bytes.end()}, name, Accept::elf) {}
+  ElfFile(std::vector<std::uint8_t> bytes, std::string name, Accept accept);
 
   Bytes bytes_at(std::uint64_t offset) const override {
     return MemoryCode(bytes_).bytes_at(offset);
@@ -74,7 +76,7 @@ class ElfFile final : public Code {
   void read_notes(std::uint64_t offset, std::uint64_t size, std::uint64_t alignment);
 
   std::string name_;
-  std::vector<char> copy_;  // libelf writes to a file in memory
+  std::vector<std::uint8_t> copy_;  // libelf writes to a file in memory
   std::unique_ptr<Elf, int (*)(Elf*)> elf_;
   mutable std::mutex mutex_;
   Bytes bytes_;

@@ -46,6 +46,12 @@ bool has_name_of(const ElfFile& file, const std::string& path) {
   return fs::path(file.name()).filename() == fs::path(without_deleted_mark(path)).filename();
 }
 
+std::vector<std::uint8_t> joined_bytes(const Rope& pieces) {
+  std::vector<std::uint8_t> bytes(pieces.size());
+  pieces.copy(0, bytes);
+  return bytes;
+}
+
 // Wine and .NET map code from PE files, and Android from inside archives.
 bool is_program(Bytes file) {
   return is_elf(file) || as_text(file).starts_with("MZ") || as_text(file).starts_with("PK\3\4");
@@ -156,7 +162,8 @@ std::shared_ptr<const ElfFile> FileFinder::find_at_hand(const std::string& path,
       return file;
   }
   for (auto [entry, end] = places_.stored.equal_range(path); entry != end; ++entry) {
-    auto file = std::make_shared<const ElfFile>(entry->second, path, ElfFile::Accept::any_format);
+    auto file = std::make_shared<const ElfFile>(joined_bytes(*entry->second), path,
+                                                ElfFile::Accept::any_format);
     if (build_id.empty() || same_build(build_id, file->build_id())) return file;
   }
   return nullptr;
@@ -193,7 +200,10 @@ std::shared_ptr<const ElfFile> FileFinder::find_code(const WantedFile& wanted) c
 
 Bytes FileFinder::read_data(const std::string& path, std::shared_ptr<const void>& owner) const {
   if (const auto [first, end] = places_.stored.equal_range(path); first != end) {
-    return std::prev(end)->second;
+    const auto bytes =
+        std::make_shared<const std::vector<std::uint8_t>>(joined_bytes(*std::prev(end)->second));
+    owner = bytes;
+    return *bytes;
   }
   const auto local =
       places_.is_this_machine || !places_.root.empty() ? local_path(path) : std::nullopt;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/rope.h"
 #include "image/elf_file.h"
 
 namespace hwtrace::image {
@@ -33,7 +34,7 @@ class FileFinder {
     std::string root_option = "--sysroot";  // the option that sets it
     bool is_this_machine = true;            // false: without a root, only a build id identifies
     std::vector<std::shared_ptr<const ElfFile>> supplied;
-    std::multimap<std::string_view, Bytes> stored;  // in the recording, by path
+    std::multimap<std::string_view, const Rope*> stored;  // in the recording, by path
   };
 
   FileFinder() = default;

@@ -64,7 +64,6 @@ void add_time_span(const flow::Scene& scene, Inventory& inventory) {
   };
   for (const auto& change : recording.changes) see(change.time);
   for (const auto& change : recording.switches) see(change.time);
-  for (const auto& note : recording.notes) see(note.time);
   if (inventory.last_time != 0) return;
   for (std::size_t index = 0; index < recording.streams.size(); ++index) {
     const recording::Stream& stream = recording.streams[index];

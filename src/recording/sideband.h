@@ -3,6 +3,7 @@
 #include <string_view>
 #include <variant>
 
+#include "base/rope.h"
 #include "hwtrace/sideband.h"
 
 // Sideband as it is read. The fields are those of hwtrace/sideband.h, but texts and bytes are
@@ -105,7 +106,7 @@ struct BuildId {
 struct StoredFile {
   std::int32_t machine = 0;
   std::string_view path;
-  Bytes bytes;
+  Rope bytes;
 };
 
 }  // namespace hwtrace::recording

@@ -39,19 +39,19 @@ void store_file(std::int32_t machine, std::string_view path, Bytes content,
 }
 
 void collect_stored_files(Recording& recording) {
-  std::map<std::pair<std::int32_t, std::string_view>, std::string> partial;
+  std::map<std::pair<std::int32_t, std::string_view>, Rope> partial;
   std::erase_if(recording.private_records, [&](const PrivateRecord& record) {
     if (record.kind != stored_file_kind || record.body.size() < sizeof(StoredPiece)) return false;
     const auto piece = load<StoredPiece>(record.body.data());
     const std::string_view rest = as_text(record.body.subspan(sizeof piece));
     if (rest.size() < std::size_t{piece.path_size} + piece.size) return true;
     const std::string_view path = rest.substr(0, piece.path_size);
-    std::string& content = partial[{piece.machine, path}];
-    if (piece.offset == 0) content.clear();
-    if (piece.offset == content.size()) content += rest.substr(piece.path_size, piece.size);
+    Rope& content = partial[{piece.machine, path}];
+    if (piece.offset == 0) content = {};
+    if (piece.offset == content.size())
+      content.append(text_bytes(rest.substr(piece.path_size, piece.size)));
     if (content.size() == piece.file_size) {
-      recording.files.push_back(
-          {piece.machine, path, text_bytes(recording.keep(std::exchange(content, {})))});
+      recording.files.push_back({piece.machine, path, std::exchange(content, {})});
     }
     return true;
   });

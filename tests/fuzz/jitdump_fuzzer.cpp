@@ -4,7 +4,8 @@
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace hwtrace;
   const Bytes dump(data, size);
-  recording::Recording recording{.streams = {{.tid = 1}}, .files = {{0, "/jit-1.dump", dump}}};
+  recording::Recording recording{.streams = {{.tid = 1}},
+                                 .files = {{0, "/jit-1.dump", Rope(dump)}}};
   recording.changes.push_back({0, {1, 1}, false, recording::FileMapping{.path = "/jit-1.dump"}});
   const flow::Scene scene(std::move(recording), {});
   const image::AddressSpace& space = *scene.locate(0, 0, {}).context->user;

@@ -1,5 +1,6 @@
 // Where code comes from, and where it must not come from.
 
+#include <elf.h>
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
@@ -98,6 +99,29 @@ TEST(FindingCode, AFifoDoesNotBlock) {
   const Elsewhere stage;
   stage.output_of("mkdir -p root/opt/app; mkfifo root/opt/app/prog");
   EXPECT_THAT(stage.complaint("--sysroot root"), HasSubstr("not a regular file"));
+}
+
+TEST(FindingCode, AFileThatMatchesNothingIsNotIgnoredInSilence) {
+  const Elsewhere stage;
+  stage.output_of("ld -shared --build-id other.o -o other.so");
+  EXPECT_THAT(stage.complaint("--elf other.so"), HasSubstr("place it with --elf other.so:BASE"));
+}
+
+TEST(FindingCode, ACoreLeadsToTheFilesThatItLeavesOut) {
+  Stage stage;
+  const sideband::Mapping mapping = stage.link("prog", first);
+  stage.run(10, {}, {first});
+  stage.write("trace", as_text(stage.pending(10)));
+  std::string files =
+      packed(2UL, 0x1000UL, 0x400000UL, 0x401000UL, 0UL, 0x401000UL, 0x402000UL, 1UL) +
+      mapping.path + '\0' + mapping.path + '\0';
+  files.resize(align_up(files.size(), 4));
+  const std::string note = packed(Elf64_Nhdr{5, static_cast<Elf64_Word>(files.size()), NT_FILE}) +
+                           std::string("CORE\0\0\0\0", 8) + files;
+  stage.write("core", core_file(0x400000, read_file(mapping.path).substr(0, 0x1000), note));
+  EXPECT_EQ(stage.decoded("trace --elf core"), stage.truth);
+  stage.link("prog", second);
+  EXPECT_THAT(stage.run("hwtrace flow trace --elf core").err, HasSubstr("prog has build id"));
 }
 
 TEST(FindingCode, APrivateFileIsNotShownAsCode) {

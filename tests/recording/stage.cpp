@@ -59,20 +59,10 @@ sideband::Mapping Stage::link(const std::string& name, const Routine& routine) c
 sideband::Mapping Stage::copy_kernel(const std::string& folder, const ByteString& text,
                                      const std::string& symbols, std::int32_t machine) const {
   constexpr std::uint64_t size = 0x4000;
-  const Elf64_Ehdr header{.e_ident = {0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
-                          .e_type = ET_CORE,
-                          .e_machine = EM_X86_64,
-                          .e_version = EV_CURRENT,
-                          .e_phoff = sizeof(Elf64_Ehdr),
-                          .e_ehsize = sizeof(Elf64_Ehdr),
-                          .e_phentsize = sizeof(Elf64_Phdr),
-                          .e_phnum = 1};
-  std::string core =
-      packed(header, Elf64_Phdr{PT_LOAD, PF_R | PF_X, 0x1000, kernel_start, 0, size, size, 0x1000});
-  core.resize(0x1000);
-  core.append(as_text(text)).resize(0x1000 + size);
+  std::string memory(as_text(text));
+  memory.resize(size);
   std::filesystem::create_directories(path(folder));
-  write(folder + "/kcore", core);
+  write(folder + "/kcore", core_file(kernel_start, memory));
   write(folder + "/kallsyms", fmt::format("{0:x} T _text\n{0:x} T _stext\n{1}{2:x} T _etext\n",
                                           kernel_start, symbols, kernel_start + size / 2));
   write(folder + "/modules", "");
@@ -180,6 +170,25 @@ std::string Stage::decoded_by_perf(const std::string& input) const {
                        : line + "\n";
   }
   return rows;
+}
+
+std::string core_file(Address address, const std::string& memory, const std::string& notes) {
+  const Elf64_Ehdr header{.e_ident = {0x7f, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
+                          .e_type = ET_CORE,
+                          .e_machine = EM_X86_64,
+                          .e_version = EV_CURRENT,
+                          .e_phoff = sizeof(Elf64_Ehdr),
+                          .e_ehsize = sizeof(Elf64_Ehdr),
+                          .e_phentsize = sizeof(Elf64_Phdr),
+                          .e_phnum = 2};
+  std::string core = packed(header,
+                            Elf64_Phdr{PT_LOAD, PF_R | PF_X, 0x1000, address, 0, memory.size(),
+                                       memory.size(), 0x1000},
+                            Elf64_Phdr{PT_NOTE, 0, sizeof header + 2 * sizeof(Elf64_Phdr), 0, 0,
+                                       notes.size(), 0, 4}) +
+                     notes;
+  core.resize(0x1000);
+  return core + memory;
 }
 
 perf::RecordType type_of(const std::string& record) {

@@ -81,6 +81,8 @@ class Stage : public Workspace {
   std::map<std::int32_t, Lane> lanes_;
 };
 
+std::string core_file(Address address, const std::string& memory, const std::string& notes = "");
+
 // A perf.data in pieces, to be put together in another form.
 struct PerfPieces {
   explicit PerfPieces(const std::string& file);
