@@ -49,16 +49,33 @@ struct Scratch {
   alignas(64) PerByte<std::uint16_t> outcomes_before_tnt;
   alignas(64) PerByte<std::uint16_t> token_offsets;
   std::array<std::uint64_t, max_blocks> tnt_masks;
+  std::array<std::uint64_t, max_blocks> token_masks;
   std::array<std::uint64_t, max_blocks> tnts_before_block;
   std::size_t tnt_count;
   std::size_t token_count;
 };
 
-HWY_INLINE ByteVector splat(std::uint8_t value) { return hn::Set(d8, value); }
-HWY_INLINE ByteVector high_nibble(ByteVector bytes) { return hn::ShiftRight<4>(bytes); }
-HWY_INLINE ByteVector low_nibble(ByteVector bytes) { return hn::And(bytes, splat(15)); }
-HWY_INLINE ByteMask matches(ByteVector bytes, std::uint8_t mask, std::uint8_t value) {
-  return hn::Eq(hn::And(bytes, splat(mask)), splat(value));
+// Not const, or GCC builds each anew, with three instructions, wherever registers are short.
+template <typename T, T Value>
+alignas(64) constinit auto repeated = [] {
+  std::array<T, vector_block_bytes / sizeof(T)> values{};
+  values.fill(Value);
+  return values;
+}();
+
+template <std::uint8_t Value>
+HWY_INLINE ByteVector splat() {
+  return hn::Load(d8, repeated<std::uint8_t, Value>.data());
+}
+
+HWY_INLINE ByteVector high_nibble(ByteVector bytes) {
+  const hn::Repartition<std::uint16_t, ByteTag> d16;
+  return hn::And(hn::BitCast(d8, hn::ShiftRight<4>(hn::BitCast(d16, bytes))), splat<15>());
+}
+HWY_INLINE ByteVector low_nibble(ByteVector bytes) { return hn::And(bytes, splat<15>()); }
+template <std::uint8_t Mask, std::uint8_t Value>
+HWY_INLINE ByteMask matches(ByteVector bytes) {
+  return hn::Eq(hn::And(bytes, splat<Mask>()), splat<Value>());
 }
 HWY_INLINE ByteVector lookup(const Table& table, ByteVector nibbles) {
   return hn::TableLookupBytes(hn::LoadDup128(d8, table.data()), nibbles);
@@ -74,13 +91,14 @@ HWY_INLINE ByteVector packet_sizes(const std::uint8_t* at) {
   const ByteVector first = hn::LoadU(d8, at);
   const ByteVector second = hn::LoadU(d8, at + 1);
   const ByteVector high = high_nibble(first);
-  ByteVector sizes = hn::IfThenElse(matches(first, 3, 1), lookup(ip_sizes, high), splat(1));
-  sizes = hn::IfThenElse(matches(first, 15, 9), lookup(x9_sizes, high), sizes);
-  sizes = hn::IfThenElse(matches(first, 7, 7), hn::Add(hn::And(second, splat(1)), splat(2)), sizes);
-  const ByteMask is_mnt = hn::Eq(second, splat(0xc3));
+  ByteVector sizes = hn::IfThenElse(matches<3, 1>(first), lookup(ip_sizes, high), splat<1>());
+  sizes = hn::IfThenElse(matches<15, 9>(first), lookup(x9_sizes, high), sizes);
+  sizes =
+      hn::IfThenElse(matches<7, 7>(first), hn::Add(hn::And(second, splat<1>()), splat<2>()), sizes);
+  const ByteMask is_mnt = hn::Eq(second, splat<0xc3>());
   const ByteVector extended =
-      hn::IfThenElse(is_mnt, splat(11), lookup(extended_sizes, high_nibble(second)));
-  return hn::IfThenElse(hn::Eq(first, splat(2)), extended, sizes);
+      hn::IfThenElse(is_mnt, splat<11>(), lookup(extended_sizes, high_nibble(second)));
+  return hn::IfThenElse(hn::Eq(first, splat<2>()), extended, sizes);
 }
 
 HWY_INLINE void double_pointers(const std::uint8_t* bytes, std::size_t at, Scratch& scratch) {
@@ -90,13 +108,13 @@ HWY_INLINE void double_pointers(const std::uint8_t* bytes, std::size_t at, Scrat
   alignas(16) static constexpr Table second_half = {0, 0, 0, 0, 0,  0,  0,  0,
                                                     1, 2, 4, 8, 16, 32, 64, 128};
   const ByteVector sizes = packet_sizes(bytes + at);
-  ByteVector next = hn::Add(hn::Add(low_nibble(hn::Iota(d8, 0)), splat(bias)), sizes);
+  ByteVector next = hn::Add(hn::Add(low_nibble(hn::Iota(d8, 0)), splat<bias>()), sizes);
   ByteVector low = hn::LoadDup128(d8, first_half.data());
   ByteVector high = hn::LoadDup128(d8, second_half.data());
 #pragma GCC unroll 4
   for (int doubling = 0; doubling < 4; ++doubling) {
     // x86 ignores bits 6:4 of an index by itself.
-    const ByteVector index = HWY_ARCH_X86 ? next : hn::And(next, splat(0x8f));
+    const ByteVector index = HWY_ARCH_X86 ? next : hn::And(next, splat<0x8f>());
     low = hn::Or(low, hn::TableLookupBytesOr0(low, index));
     high = hn::Or(high, hn::TableLookupBytesOr0(high, index));
     next = hn::Max(next, hn::TableLookupBytesOr0(next, index));
@@ -146,10 +164,10 @@ HWY_INLINE ByteMask packet_starts(std::size_t at, const Scratch& scratch) {
 HWY_INLINE ByteMask is_plain_cycle_packet(const std::uint8_t* at) {
   const ByteVector first = hn::LoadU(d8, at);
   const ByteVector second = hn::LoadU(d8, at + 1);
-  const ByteMask may_go_on = hn::Or(hn::TestBit(second, splat(1)), hn::Eq(second, splat(2)));
-  const ByteMask unusual = hn::And(hn::And(hn::TestBit(first, splat(4)), may_go_on),
-                                   hn::TestBit(hn::LoadU(d8, at + 2), splat(1)));
-  return hn::Or(hn::AndNot(unusual, matches(first, 3, 3)), hn::Eq(first, splat(0x59)));
+  const ByteMask may_go_on = hn::Or(hn::TestBit(second, splat<1>()), hn::Eq(second, splat<2>()));
+  const ByteMask unusual = hn::And(hn::And(hn::TestBit(first, splat<4>()), may_go_on),
+                                   hn::TestBit(hn::LoadU(d8, at + 2), splat<1>()));
+  return hn::Or(hn::AndNot(unusual, matches<3, 3>(first)), hn::Eq(first, splat<0x59>()));
 }
 
 HWY_INLINE std::uint64_t bits_of(ByteMask mask) {
@@ -188,11 +206,12 @@ constexpr auto places_of_ones = [] {
   return places;
 }();
 
-HWY_INLINE void gather_bytes(const std::uint8_t* block, std::uint64_t mask, std::uint8_t* to) {
+HWY_INLINE void gather_bytes(const std::uint8_t* block, const std::uint64_t& mask,
+                             std::uint8_t* to) {
   const hn::Full64<std::uint8_t> eight;
 #pragma GCC unroll 8
   for (std::size_t i = 0; i < vector_block_bytes; i += 8) {
-    const auto ones = static_cast<std::uint8_t>(mask >> i);
+    const std::size_t ones = bytes_of(mask)[i / 8];
     hn::StoreU(hn::TableLookupBytes(hn::LoadU(eight, block + i),
                                     hn::LoadU(eight, places_of_ones[ones].data())),
                eight, to);
@@ -200,16 +219,16 @@ HWY_INLINE void gather_bytes(const std::uint8_t* block, std::uint64_t mask, std:
   }
 }
 
-HWY_INLINE void gather_offsets(std::size_t block, std::uint64_t mask, std::uint16_t* to) {
+HWY_INLINE void gather_offsets(std::size_t block, const std::uint64_t& mask, std::uint16_t* to) {
   const hn::Full64<std::uint8_t> eight;
   const hn::Full128<std::uint16_t> d16;
   auto base = hn::Set(d16, block);
 #pragma GCC unroll 8
   for (std::size_t i = 0; i < vector_block_bytes; i += 8) {
-    const auto ones = static_cast<std::uint8_t>(mask >> i);
+    const std::size_t ones = bytes_of(mask)[i / 8];
     hn::StoreU(hn::Add(hn::PromoteTo(d16, hn::LoadU(eight, places_of_ones[ones].data())), base),
                d16, to);
-    base = hn::Add(base, hn::Set(d16, 8));
+    base = hn::Add(base, hn::Load(d16, repeated<std::uint16_t, 8>.data()));
     to += hwy::PopCount(ones);
   }
 }
@@ -228,13 +247,18 @@ HWY_INLINE void sort_packets(Bytes bytes, bool with_time, Scratch& scratch) {
       const ByteVector first = hn::LoadU(d8, &bytes[block + i]);
       const ByteMask starts =
           hn::AndNot(hn::Eq(first, hn::Zero(d8)), packet_starts(block + i, scratch));
-      const ByteMask no_tnt = hn::Or(hn::TestBit(first, splat(1)), hn::Eq(first, splat(2)));
+      const ByteMask no_tnt = hn::Or(hn::TestBit(first, splat<1>()), hn::Eq(first, splat<2>()));
       ByteMask token = hn::And(starts, no_tnt);
       if (!with_time) token = hn::AndNot(is_plain_cycle_packet(&bytes[block + i]), token);
       tnts |= bits_of(hn::AndNot(no_tnt, starts)) << i;
       tokens |= bits_of(token) << i;
     }
     scratch.tnt_masks[block / vector_block_bytes] = tnts;
+    scratch.token_masks[block / vector_block_bytes] = tokens;
+  }
+  for (std::size_t block = 0; block < bytes.size(); block += vector_block_bytes) {
+    const std::uint64_t& tnts = scratch.tnt_masks[block / vector_block_bytes];
+    const std::uint64_t& tokens = scratch.token_masks[block / vector_block_bytes];
     scratch.tnts_before_block[block / vector_block_bytes] = tnt_count;
     gather_bytes(&bytes[block], tnts, &scratch.tnts[tnt_count]);
     gather_offsets(block, tokens, &scratch.token_offsets[token_count]);
