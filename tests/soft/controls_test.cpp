@@ -151,6 +151,18 @@ TEST_F(SoftControls, ColdFunctionIsCaughtEachTime) {
   EXPECT_EQ(workspace_.output_of(list), expected);
 }
 
+TEST_F(SoftControls, OnlyASlowCallMakesASnapshot) {
+  build("one_slow_call");
+  for (const char* filter : {"", "--filter handle --filter slow_path --filter afterwards"}) {
+    record(fmt::format("--source soft --snapshot-at handle --slower-than 900ms {}", filter),
+           "./one_slow_call");
+    EXPECT_EQ(workspace_.output_of("hwtrace flow --strict --fields symbol | grep -E "
+                                   "'^(handle|slow_path|afterwards)$' | uniq | tail -3"),
+              "handle\nslow_path\nhandle\n")
+        << filter;
+  }
+}
+
 TEST_F(SoftControls, OnlyThreadsOfOneName) {
   record("--source soft --comm cat", "/bin/sh -c '/bin/true; /bin/cat /dev/null'");
   EXPECT_EQ(workspace_.output_of("hwtrace flow --strict --fields comm | sort -u"), "cat\n");

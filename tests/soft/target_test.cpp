@@ -217,6 +217,12 @@ TEST_F(Target, RestartableSequencesStayAtomic) {
   workspace_.output_of("hwtrace coverage --strict");
 }
 
+TEST_F(Target, CodeThatOneThreadChangesForOthersDecodes) {
+  build("shared_jit");
+  EXPECT_EQ(record("--source soft", "./shared_jit").out, "done\n");
+  workspace_.output_of("hwtrace coverage --strict");
+}
+
 TEST_F(FullTarget, FullCodeCacheStartsAnew) {
   build("endless_code");
   EXPECT_EQ(record("--source soft", "./endless_code").out, "1000000\n");

@@ -294,6 +294,13 @@ void CodeMirror::record_copy(Address start, std::vector<std::uint8_t> bytes) {
   });
 }
 
+Address CodeMirror::find_spare_code(std::size_t size) {
+  const auto vdso = std::ranges::find(regions_, "[vdso]", &Region::path);
+  const Page* last = vdso != regions_.end() ? fixed_page(vdso->end - page_size) : nullptr;
+  const bool spare = last && std::all_of(last->end() - size, last->end(), std::logical_not());
+  return spare ? vdso->end - size : 0;
+}
+
 Address CodeMirror::find_syscall() {
   // The vdso, which is usually last, has some.
   for (auto region = regions_.rbegin(); region != regions_.rend(); ++region) {

@@ -77,6 +77,8 @@ class CodeMirror {
   bool is_executable(Address address) const { return region_at(address) != nullptr; }
   // The address of a SYSCALL instruction.
   Address find_syscall();
+  // That of `size` zeros at the end of the vdso, or 0.
+  Address find_spare_code(std::size_t size);
 
   const pt::Gate& gate() const { return gate_; }
   // Grows when the recording gets new code. A thread must take a time stamp before it runs that.

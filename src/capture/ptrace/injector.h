@@ -10,8 +10,11 @@ namespace hwtrace::capture {
 // thread stops once more before it runs any instruction of its own.
 class Injector {
  public:
-  // `syscall_at` is the address of any SYSCALL instruction in its process.
-  Injector(const Tracee& tracee, Address syscall_at);
+  // `syscall_at` is the address of any SYSCALL instruction in its process. `spare` is that of
+  // `spare_size` executable zeros that nothing uses; with them the thread survives this process
+  // dying in the middle.
+  static constexpr std::size_t spare_size = 256;
+  Injector(const Tracee& tracee, Address syscall_at, Address spare = 0);
   Injector(const Injector&) = delete;
   Injector& operator=(const Injector&) = delete;
   ~Injector();
@@ -23,10 +26,12 @@ class Injector {
   std::int64_t call(long number, const std::array<std::uint64_t, 6>& arguments);
 
  private:
+  void write_way_back(Address spare);
   void run_to_syscall_stop();
 
   const Tracee& tracee_;
   Address syscall_at_;
+  Address spare_ = 0;
   Registers registers_;
   std::uint64_t blocked_signals_;
   bool gone_ = false;

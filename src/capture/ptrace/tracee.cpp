@@ -103,8 +103,8 @@ Tracee::Rseq Tracee::rseq() const {
   return {configuration.rseq_abi_pointer, configuration.signature};
 }
 
-void Tracee::poke(Address address, std::uint64_t word) const {
-  ::ptrace(PTRACE_POKEDATA, tid_, address, word);
+bool Tracee::poke(Address address, std::uint64_t word) const {
+  return ::ptrace(PTRACE_POKEDATA, tid_, address, word) == 0;
 }
 
 void TrapUnblocker::unblock(const Tracee& tracee) {

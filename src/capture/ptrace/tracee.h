@@ -59,7 +59,7 @@ class Tracee {
   };
   Rseq rseq() const;
 
-  void poke(Address address, std::uint64_t word) const;
+  bool poke(Address address, std::uint64_t word) const;
 
  private:
   pid_t tid_;

@@ -51,11 +51,16 @@ Translations* SoftRunner::translations() const {
   return static_cast<Translations*>(process_.translations.get());
 }
 
+Injector SoftRunner::injector() const {
+  CodeMirror& code = process_.code;
+  return {thread_.tracee, code.find_syscall(), code.find_spare_code(Injector::spare_size)};
+}
+
 void SoftRunner::set_up() {
   {
     const std::lock_guard lock(process_.mutex);
     if (!translations() || !translations()->has_free_context()) {
-      Injector target(thread_.tracee, process_.code.find_syscall());
+      Injector target = injector();
       if (!translations()) {
         process_.translations = std::make_shared<Translations>(
             target, thread_.task.pid, process_.code, style_,
@@ -325,7 +330,7 @@ void SoftRunner::flush() {
 void SoftRunner::clean_up() {
   try {
     const std::lock_guard lock(process_.mutex);
-    Injector target(thread_.tracee, process_.code.find_syscall());
+    Injector target = injector();
     translations()->unmap_from(target);
   } catch (const Error&) {
     // The mappings do no harm.

@@ -25,6 +25,7 @@ class SoftRunner final : public Runner {
 
  private:
   Translations* translations() const;
+  Injector injector() const;
   void set_up();
   void take_over_from_dead_recorder(Registers& registers) const;
   void follow_rseq();
