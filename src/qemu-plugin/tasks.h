@@ -15,7 +15,10 @@ struct Paging {
   std::uint64_t vmcb = 0;  // of a nested guest, else 0
   std::uint64_t cr3 = 0;
 
-  auto operator<=>(const Paging&) const = default;
+  bool operator==(const Paging&) const = default;
+  bool operator<(const Paging& other) const {
+    return std::pair(vmcb, cr3) < std::pair(other.vmcb, other.cr3);
+  }
 };
 
 struct SpaceNumbers {

@@ -11,6 +11,7 @@
 #include "base/bytes.h"
 #include "pt/encoder.h"
 #include "support/guest.h"
+#include "support/perfetto.h"
 
 namespace hwtrace::test {
 namespace {
@@ -160,6 +161,11 @@ TEST_F(FullLinuxGuest, EachExitOfANestedGuestShows) {
                                 " | grep -A1 'VM exits' | awk 'NR == 2 { print $1 }' | tr -d ,"),
             exits + "\n");
   workspace.output_of("hwtrace timeline -o t.pftrace --pid " + pid);
+  const auto viewer = perfetto_viewer(workspace);
+  if (!viewer) GTEST_SKIP() << "reading the timeline needs micromamba";
+  EXPECT_THAT(query_perfetto(workspace, *viewer, "t.pftrace",
+                             "select count(*) || '' from slice where name = '[guest]'"),
+              testing::ElementsAre(exits));
 }
 
 // The trace is of the guest's loop, as a host in System mode has it. The outer guest's own agent
