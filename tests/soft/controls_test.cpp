@@ -34,9 +34,11 @@ class Controls : public TracingTest, public testing::WithParamInterface<const ch
     std::ranges::copy_if(whole_, std::back_inserter(part), traced);
     ASSERT_FALSE(part.empty());
     ASSERT_LT(part.size(), whole_.size());
-    const std::string all_options = fmt::format("--source {} {}", GetParam(), options);
-    EXPECT_TRUE(same_flows(record_unchanged(all_options, "./phases"), {part})) << options;
-    EXPECT_TRUE(same_flows(flows_by_perf(), {part})) << "perf, " << options;
+    for (const char* returns : {"", "--psb-period 0"}) {  // soft matches them in two ways
+      const auto all = fmt::format("--source {} {} {}", GetParam(), options, returns);
+      EXPECT_TRUE(same_flows(record_unchanged(all, "./phases"), {part})) << all;
+      EXPECT_TRUE(same_flows(flows_by_perf(), {part})) << "perf, " << all;
+    }
   }
 
   // Traced from each `begin` up to the next `finish`.
@@ -79,6 +81,9 @@ TEST_P(Controls, StartAndStop) {
   seen = false;
   expect_part("--stop-at finish", [&](auto ip) { return !(seen |= ip == finish); });
   expect_part("--start-at begin --stop-at finish", between_triggers());
+  seen = false;
+  const std::uint64_t called_indirectly = function("compare").start;
+  expect_part("--stop-at compare", [&](auto ip) { return !(seen |= ip == called_indirectly); });
 }
 
 TEST_P(Controls, StartAndStopWithFilter) {
@@ -113,7 +118,7 @@ TEST_P(Controls, RingKeepsTheEnd) {
 
 TEST_P(Controls, SnapshotEndsAtItsPlace) {
   const Flow kept =
-      record_unchanged(fmt::format("--source {} --ring 64K --snapshot-at finish", GetParam()),
+      record_unchanged(fmt::format("--source {} --ring 1M --snapshot-at finish", GetParam()),
                        "./phases")
           .at(0);
   const auto last = std::find(whole_.rbegin(), whole_.rend(), function("finish").start);

@@ -44,8 +44,10 @@ struct Site {
   BranchKind kind = BranchKind::none;
   bool reports = false;
   bool taken = false;  // a link that enters before `plain_entry`
+  std::uint8_t watch = 0;
 };
-static_assert(offsetof(Site, pc) == SOFT_SITE_PC && offsetof(Site, record) == SOFT_SITE_RECORD &&
+static_assert(offsetof(Site, pc) == SOFT_SITE_PC && offsetof(Site, watch) == SOFT_SITE_WATCH &&
+              offsetof(Site, record) == SOFT_SITE_RECORD &&
               offsetof(Site, resume) == SOFT_SITE_RESUME &&
               offsetof(Site, reason) == SOFT_SITE_REASON &&
               offsetof(Site, mode) == SOFT_SITE_MODE && offsetof(Site, length) == SOFT_SITE_LENGTH);

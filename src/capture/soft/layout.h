@@ -31,12 +31,11 @@
 #define SOFT_RETURNS_TOP 0xa8  // 8 bits: the index of the newest of SOFT_RETURNS
 #define SOFT_SOURCE 0xa9  // 24 bits: the Origin of the last indirect branch that wrote no record
 #define SOFT_SELF 0xb0
-#define SOFT_BUDGET 0xb8       // bytes of records between two stamps
-#define SOFT_SPINS 0xc0        // 32 bits: how often to poll for an answer before sleeping
-#define SOFT_RSEQ 0xc8         // the address of the thread's rseq_cs field
-#define SOFT_NO_RSEQ 0xd0      // stands in for that field in a thread that has none
-#define SOFT_SYNC_PERIOD 0xd8  // bytes of records after which all returns are forgotten
-#define SOFT_SYNCED 0xe0       // the cursor when they last were
+#define SOFT_BUDGET 0xb8   // bytes of records between two stamps
+#define SOFT_SPINS 0xc0    // 32 bits: how often to poll for an answer before sleeping
+#define SOFT_RSEQ 0xc8     // the address of the thread's rseq_cs field
+#define SOFT_NO_RSEQ 0xd0  // stands in for that field in a thread that has none
+#define SOFT_SYNCED 0xd8   // the cursor when all returns were last forgotten
 // Those that the recorder writes or polls too, a cache line each:
 #define SOFT_SEED 0x100      // 32 bits: not 0 if there is new code since the last stamp
 #define SOFT_REQUEST 0x140   // 32 bits, a futex: a reason, until the recorder has answered
@@ -59,7 +58,8 @@
 // for its cache line holds up all of the program's: without a prefetch, tracing takes twice as
 // long.
 #define SOFT_PREFETCH 2048
-#define SOFT_SEGMENT_SLACK 512  // more than is written past the limit
+#define SOFT_SYNC_PERIOD 0x8000  // bytes of records after which all returns are forgotten
+#define SOFT_SEGMENT_SLACK 512   // more than is written past the limit
 
 // A record is two words; the top byte of the second is its kind. In these the first holds the
 // outcomes before the event, and the second an address:
@@ -76,6 +76,7 @@
 #define SOFT_RECORD_WAITED 9       // since the last stamp, for the recorder
 #define SOFT_RECORD_RESUMED 10     // after a system call
 #define SOFT_RECORD_NEW_CODE 0x40  // a flag on those three
+#define SOFT_RECORD_FRAME 14       // RSP and the return address, where a timed function begins
 // These hold nothing:
 #define SOFT_RECORD_SYSCALL 11
 #define SOFT_RECORD_SYNC 13  // returns are forgotten, so a PSB may come
@@ -97,6 +98,9 @@
 #define SOFT_SITE_REASON 44
 #define SOFT_SITE_MODE 45
 #define SOFT_SITE_LENGTH 46
+#define SOFT_SITE_WATCH 59
+#define SOFT_WATCH_PLACE 1  // the mode may change here, and a return must not lead back to the old
+#define SOFT_WATCH_CALL 2   // and a function begins whose calls are timed
 
 // Why the runtime was called. From SOFT_REASON_LINK on, it asks the recorder.
 #define SOFT_REASON_STAMP 0

@@ -97,6 +97,8 @@ void RingReader::read(const Record* from, const Record* end) {
     } else if (at->kind() == SOFT_RECORD_SYSCALL) {
       trace_.stamp(last_stamp_);
       trace_.enter_kernel();
+    } else if (at->kind() == SOFT_RECORD_FRAME) {
+      entered_frame_ = *at;
     } else if (at->kind() == SOFT_RECORD_SYNC) {
       if (trace_.unit().psb_due() && trace_.unit().enabled()) trace_.unit().psb(at->address());
     } else {
@@ -112,7 +114,7 @@ const RingReader::Record* RingReader::read_plain_branches(const Record* from, co
     if (unit.config().psb_on_request) {
       from +=
           unit.indirects({reinterpret_cast<const pt::Unit::Run*>(from), std::size_t(end - from)});
-      if (from == end) break;
+      if (from == end || from->kind() == SOFT_RECORD_RETURN) break;
     }
     __builtin_prefetch(from + SOFT_PREFETCH / sizeof(Record));
     const Record record = *from;
@@ -134,6 +136,25 @@ void RingReader::add_outcomes(std::uint64_t bits) {
   if (trace_.unit().enabled()) give_outcomes(trace_.unit(), bits);
 }
 
+void RingReader::add_return(Address to) {
+  // Where the target matches returns, the unit has seen too few calls to match any.
+  if (trace_.unit().config().psb_on_request) trace_.unit().forget_returns();
+  if (open_frame_ && open_frame_->address() == to) open_frame_.reset();
+  trace_.monitor().branch(BranchKind::ret, no_address, to);
+}
+
+// The monitor times a function from its call, which it has heard of only if that was direct. The
+// return will be recorded, since the target has just forgotten all open calls.
+void RingReader::time_frame(const Site& entry) {
+  const std::optional<Record> frame = std::exchange(entered_frame_, std::nullopt);
+  if (!frame) return;
+  const bool loops_back =
+      open_frame_ && open_frame_->value == frame->value && open_frame_->tagged == frame->tagged;
+  open_frame_ = frame;
+  if (entry.kind == BranchKind::call || loops_back) return;
+  trace_.monitor().branch(BranchKind::call, frame->address(), entry.pc);
+}
+
 void RingReader::report(Offset site) {
   const Site* branch = emitter_.site_at(site);
   if (!branch || !branch->reports) return;
@@ -143,8 +164,11 @@ void RingReader::report(Offset site) {
       std::ranges::none_of(gate.filters, begins_here)) {
     --open_frames_;
   }
-  if (branch->kind == BranchKind::none) return trace_.monitor().reach(branch->pc);
-  trace_.monitor().branch(branch->kind, branch->next, branch->pc);
+  if (branch->kind == BranchKind::call && !gate.in_filter(branch->pc)) ++open_frames_;
+  branch->kind == BranchKind::none
+      ? trace_.monitor().reach(branch->pc)
+      : trace_.monitor().branch(branch->kind, branch->next, branch->pc);
+  time_frame(*branch);
 }
 
 void RingReader::read_event(const Record& record, const Record* following) {
@@ -166,7 +190,7 @@ void RingReader::read_event(const Record& record, const Record* following) {
       if (trace_.unit().enabled()) trace_.unit().call(record.address());
       return;
     case SOFT_RECORD_RETURN:
-      return monitor.branch(BranchKind::ret, no_address, record.address());
+      return add_return(record.address());
     case SOFT_RECORD_JUMP:
       return monitor.branch(BranchKind::indirect_jump, no_address, record.address());
     case SOFT_RECORD_INDIRECT_CALL:

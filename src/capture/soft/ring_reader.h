@@ -30,6 +30,7 @@ class RingReader {
   std::uint64_t bits_at_cursor() const;
 
   void add_outcomes(std::uint64_t bits);
+  void add_return(Address to);
   void report(Offset site);
 
  private:
@@ -49,6 +50,7 @@ class RingReader {
   void read(const Record* from, const Record* end);
   const Record* read_plain_branches(const Record* from, const Record* end);
   void read_event(const Record& record, const Record* following);
+  void time_frame(const Site& entry);
   void read_stamp(const Record& record);
 
   Context context_;
@@ -61,6 +63,8 @@ class RingReader {
   std::size_t tail_ = SOFT_RING;
   Ticks last_stamp_ = 0;
   Address return_address_ = 0;
+  std::optional<Record> entered_frame_;  // until its Site is reported
+  std::optional<Record> open_frame_;     // the last that was timed, until it returns
 };
 
 }  // namespace hwtrace::capture::soft

@@ -182,6 +182,16 @@ PUBLIC site
   lea rax, [rsi + rax + SOFT_SITE_RESUME + 4]
   mov gs:[SOFT_RESUME], rax
   mov rdi, gs:[SOFT_CURSOR]
+  cmp byte ptr [rsi + SOFT_SITE_WATCH], SOFT_WATCH_PLACE
+  jb .Lrecord_site
+  mov qword ptr gs:[SOFT_SYNCED], 0
+  je .Lrecord_site
+  mov [rdi], rsp
+  mov rax, [rsp]
+  mov [rdi + 8], rax
+  mov byte ptr [rdi + 15], SOFT_RECORD_FRAME
+  add rdi, 16
+.Lrecord_site:
   mov [rdi], r11
   mov rax, [rsi + SOFT_SITE_RECORD]
   mov [rdi + 8], rax
@@ -267,7 +277,7 @@ PUBLIC enter
   mov rdi, gs:[SOFT_CURSOR]
   mov rax, rdi
   sub rax, gs:[SOFT_SYNCED]
-  cmp rax, gs:[SOFT_SYNC_PERIOD]
+  cmp rax, SOFT_SYNC_PERIOD
   jb .Lsynced
   mov byte ptr gs:[SOFT_RETURNS_TOP], SOFT_RETURNS_DEPTH
   mov rax, gs:[SOFT_PC]

@@ -16,7 +16,6 @@ namespace {
 constexpr std::uint64_t alignment_check_flag = 1 << 18;
 constexpr std::uint64_t record_size = 16;
 constexpr std::uint64_t records_per_stamp = 128;
-constexpr std::uint64_t records_per_sync = 2048;
 constexpr Nanoseconds least_between_stamps = 1000;
 
 }  // namespace
@@ -25,11 +24,15 @@ Style style_for(const RecordOptions& options) {
   const bool selective = !options.filters.empty() || !options.stop_in.empty() ||
                          !options.start_at.empty() || !options.stop_at.empty() ||
                          !options.snapshot_at.empty();
+  const bool filtered = !options.filters.empty();
+  const bool each_call = options.timing == Timing::cycles;
   const bool needs_close_psbs =
-      options.psb_period ||
-      (options.ring_size != 0 && options.ring_size < 8 * records_per_sync * record_size);
-  return {selective, !selective && !needs_close_psbs && options.return_compression &&
-                         options.timing != Timing::cycles};
+      options.psb_period || (options.ring_size != 0 && options.ring_size < 8 * SOFT_SYNC_PERIOD);
+  const bool matches_returns = options.return_compression && options.branches && !each_call &&
+                               !needs_close_psbs && !(filtered && options.slower_than != 0);
+  return {.selective = selective,
+          .plain = !each_call && !filtered && (matches_returns || !selective),
+          .matches_returns = matches_returns};
 }
 
 SoftRunner::SoftRunner(Tracer& tracer, Recorder& recorder, Thread& thread, Breakpoints* breakpoints)
@@ -74,12 +77,10 @@ void SoftRunner::set_up() {
   const bool each_call = options.timing == Timing::cycles;
   context_->word(SOFT_SELF) = context_->view().remote;
   context_->word(SOFT_BUDGET) = record_size * (each_call ? 1 : records_per_stamp);
-  // A return must not lead back into another mode's code, and each change of mode takes a stamp.
-  context_->word(SOFT_SYNC_PERIOD) = style_.selective ? 0 : records_per_sync * record_size;
   context_->word(SOFT_RETURNS + 8 * SOFT_RETURNS_DEPTH) =
       translations()->cache().emitter().remote(runtime_offset(hwtrace_soft_unmatched));
   reader_.emplace(*context_, translations()->cache().emitter(), process_, *thread_.trace,
-                  translations()->open_frames(), !style_.selective && !each_call,
+                  translations()->open_frames(), style_.plain,
                   each_call ? 0 : recorder_.rate().ticks_in(least_between_stamps));
   try {
     server_.emplace(Server::Links{*context_, process_, *translations(), *thread_.trace, *reader_,
@@ -296,13 +297,15 @@ void SoftRunner::leave(Registers& registers) {
   ThreadTrace& trace = *thread_.trace;
   if (place == SOFT_RETURNED) {
     thread_.tracee.poke(registers.rsp - 8, registers.rip);
-    if (trace.unit().enabled()) trace.unit().ret(registers.rip);
+    if (context_->word(SOFT_MODE) == std::uint64_t(Mode::traced))
+      reader_->add_return(registers.rip);
   }
   trace.hold_at(registers.rip);
   if (context_->half(SOFT_REQUEST) == 0) trace.stamp(read_ticks());
   // Untraced code may have come to a place that the recorder has yet to hear of.
   if (!trace.unit().enabled()) trace.interrupt();
   abort_critical_section(registers);
+  if (style_.matches_returns) trace.unit().forget_returns();
   must_step_ = server_->wants_step();
   mark_outside();
 }

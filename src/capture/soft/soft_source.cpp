@@ -29,8 +29,7 @@ class SoftTracer final : public Tracer {
 
   pt::UnitConfig unit_config() const override {
     pt::UnitConfig config = Tracer::unit_config();
-    config.psb_on_request =
-        config.branches && soft::style_for(recorder().options()).matches_returns;
+    config.psb_on_request = soft::style_for(recorder().options()).matches_returns;
     return config;
   }
 

@@ -12,7 +12,9 @@ inline constexpr unsigned most_conditionals = 14;
 
 // What a session needs of translated code.
 struct Style {
-  bool selective = false;  // there are filters or triggers, so each call's target is recorded
+  bool selective = false;  // there are filters or triggers
+  // Records can go straight to the unit: no filter or timer needs to hear of each.
+  bool plain = false;
   // Traced code matches returns with calls itself, and records neither. That is much faster, but
   // leaves no place for their times, and few for a PSB. Untraced code always does.
   bool matches_returns = false;

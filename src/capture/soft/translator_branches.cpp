@@ -47,13 +47,16 @@ void Translator::link(Offset displacement, Address to, Mode mode, bool taken) {
 Offset Translator::watch_site(BranchKind kind, Address next, Address to, bool reports) {
   const bool triggers = is_trigger(to, job_.mode);
   const Mode mode = mode_at(to, job_.mode);
+  const bool timed =
+      style_.matches_returns && gate_.slower_than != 0 && is_among(gate_.snapshots, to);
   const Offset site =
       out_.add_site({.pc = to,
                      .reason = std::uint8_t(triggers ? SOFT_REASON_TRIGGER : SOFT_REASON_STAMP),
                      .mode = mode,
                      .next = next,
                      .kind = traced() ? kind : BranchKind::none,
-                     .reports = reports});
+                     .reports = reports,
+                     .watch = std::uint8_t(timed ? SOFT_WATCH_CALL : SOFT_WATCH_PLACE)});
   if (!triggers) link(site + SOFT_SITE_RESUME, to, mode, false);
   return site;
 }

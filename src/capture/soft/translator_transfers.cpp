@@ -258,6 +258,7 @@ void Translator::indirect(const Instruction& branch) {
 // the record, at no cost; with it the branch can be taken back if its target is no address at all.
 void Translator::write_record(const Instruction& branch, std::uint32_t origin, bool links,
                               unsigned undone) {
+  const bool kind_matters = !matches_returns() || !style_.plain || branch.kind == BranchKind::ret;
   const std::uint8_t size = links ? 32 : 16;
   out_.bytes({0x4c, 0x89, 0x59, std::uint8_t(size - 8)});  // mov [rcx + ...], r11
   if (links) {
@@ -269,7 +270,7 @@ void Translator::write_record(const Instruction& branch, std::uint32_t origin, b
     out_.bytes({0x48, 0xc7, 0x41, 0x10, 1, 0, 0, 0});  // mov qword [rcx + 16], 1
   }
   out_.bytes({0xc7, 0x41, std::uint8_t(size - 1)});  // mov dword [rcx + ...]
-  out_.value(origin << 8 | (matches_returns() ? SOFT_RECORD_JUMP : record_kind_of(branch.kind)));
+  out_.value(origin << 8 | (kind_matters ? record_kind_of(branch.kind) : SOFT_RECORD_JUMP));
   out_.bytes({0x4c, 0x8d, 0x59, size});  // lea r11, [rcx + ...]
 }
 
@@ -316,8 +317,8 @@ Entry Translator::add_entry(Address pc, Mode mode, Offset otherwise, bool wants_
   out_.load_constant(Register::r11, falls_through && traced() ? 0 : 1);
   if (falls_through) return entry;
   if (is_watched(pc, mode)) {
-    // In traced code the branch has its record already.
-    go_to_site(watch_site(BranchKind::none, pc, pc, !traced()));
+    // Where each record is looked at, that of the branch has told of the place already.
+    go_to_site(watch_site(BranchKind::none, pc, pc, !traced() || style_.plain));
   } else {
     go_to(BranchKind::none, pc, pc);
   }

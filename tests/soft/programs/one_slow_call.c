@@ -15,7 +15,8 @@ NOINLINE void handle(int request) {
 }
 
 static void* serve(void* unused) {
-  for (int request = 0; request < 100; ++request) handle(request);
+  void (*volatile handler)(int) = handle;
+  for (int request = 0; request < 100; ++request) request % 2 ? handle(request) : handler(request);
   afterwards();
   return unused;
 }
