@@ -83,7 +83,7 @@ HWTRACE_API Findings write_latency(const Trace& trace, const Query& query,
 struct TimelineOptions : StackOptions {
   std::optional<unsigned> depth;
   Nanoseconds min_duration = 0;
-  std::uint64_t max_size = 32 << 20;
+  std::uint64_t max_size = 16 << 20;
   bool keep_waits = false;  // leave waits for the recorder on the time axis
 };
 

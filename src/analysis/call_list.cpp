@@ -62,7 +62,7 @@ bool CallLister::is_in_chosen_module(const Function& function) {
   return verdict == 1;
 }
 
-const CallEnd* CallLister::known_end(std::uint64_t serial) {
+inline const CallEnd* CallLister::known_end(std::uint64_t serial) {
   if (serial >= first_root_serial)
     return &std::ranges::lower_bound(long_calls_, serial, {}, &LongCall::serial)->end;
   if (next_long_call_ == long_calls_.size() || long_calls_[next_long_call_].serial != serial)
@@ -79,7 +79,7 @@ void CallLister::on_enter(const Stack& stack, Call& call) {
   }
 }
 
-void CallLister::list(const Stack& stack, Call& call) {
+inline void CallLister::list(const Stack& stack, Call& call) {
   const CallEnd* end = known_end(call.serial);
   const auto depth = static_cast<std::uint32_t>(stack.calls.size() - 1);
   std::uint32_t indent = depth;

@@ -23,10 +23,12 @@ struct Function {
   }
 };
 
-// A function that was inlined, and the place that would have called it.
+// A function that was inlined, and the line that would have called it.
 struct InlinedCall {
   const Function* function = nullptr;
-  image::SourceLine from;
+  std::uint32_t line = 0;
+
+  auto operator<=>(const InlinedCall&) const = default;
 };
 
 // Safe to use from several threads.

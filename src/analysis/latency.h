@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tsl/robin_map.h>
+#include <unordered_map>
 
 #include "analysis/function_query.h"
 #include "analysis/profile.h"
@@ -53,7 +53,7 @@ class LatencyMeter final : public StackListener {
   bool timed_;
   std::size_t slowest_kept_;
   std::vector<std::vector<OpenCall>> open_;  // by Stack::id
-  tsl::robin_map<std::uint64_t, Bin> bins_;
+  std::unordered_map<std::uint64_t, Bin> bins_;
 };
 
 // The second pass: what some of those calls called.

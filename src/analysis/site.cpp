@@ -111,9 +111,8 @@ void examine_direct_call(const flow::Block& block, std::string_view call, Site& 
   const bool in_retpoline = retpoline_exit(code_text(*block.mapping, target, 6)).has_value();
   if (target == block.end || (traps && (in_retpoline || target == block.end + 1)))
     site.exit = Exit::jump;
-  const bool is_named_function =
-      site.at_entry && site.function->symbol->kind == image::SymbolKind::function;
-  site.is_stub |= traps && in_retpoline && block.instruction_count == 1 && !is_named_function;
+  site.is_stub |=
+      traps && in_retpoline && block.instruction_count == 1 && !(site.at_entry && site.is_named);
 }
 
 void examine_x86(const flow::Block& block, Site& site) {
@@ -160,6 +159,7 @@ Site site_of(const flow::Block& block, FunctionTable& functions) {
   if (symbol != nullptr) {
     const std::string_view name = symbol->linkage_name;
     site.at_entry = symbol->start == start && !is_split_part(*symbol);
+    site.is_named = symbol->kind == image::SymbolKind::function;
     site.is_stub = symbol->kind == image::SymbolKind::plt || is_thunk_name(name);
     site.saves_context =
         site.at_entry && (name.ends_with("setjmp") || name.ends_with("getcontext"));

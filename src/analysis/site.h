@@ -38,6 +38,7 @@ struct Site {
   Scheduler scheduler = Scheduler::neither;
   SystemCall system_call = SystemCall::other;
   bool at_entry = false;          // of a function, not of a part that was split off one
+  bool is_named = false;          // its function has a name of its own
   bool is_stub = false;           // part of a PLT entry or a retpoline, which are no frames
   bool saves_context = false;     // the entry of setjmp or the like
   bool redirects_return = false;  // a retpoline that leaves its return to another thunk

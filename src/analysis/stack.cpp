@@ -96,9 +96,9 @@ void Stack::set_inlined(const InlineChain& chain) {
   std::size_t index = frames.back().call + 1;
   for (const InlinedCall& link : chain) {
     std::uint32_t& line = entry_for(inlined_lines_, index);
-    if (index == calls.size() || calls[index].function != link.function || line != link.from.line) {
+    if (index == calls.size() || calls[index].function != link.function || line != link.line) {
       leave_to(index, Ending::returned);
-      line = link.from.line;
+      line = link.line;
       enter(*link.function, nullptr, inlined_call);
     }
     ++index;

@@ -10,10 +10,6 @@
 namespace hwtrace::analysis {
 namespace {
 
-bool is_unnamed(const Function& function) {
-  return function.symbol == nullptr || function.symbol->kind == image::SymbolKind::unnamed;
-}
-
 bool lands_at(const Site& call, const Site& to) {
   if (call.mapping->module != to.mapping->module) return false;
   const auto pads = call.mapping->module->landing_pads();
@@ -89,24 +85,28 @@ std::size_t StackTracker::run(Steps steps) {
       on_aside(steps.asides[step.instructions]);
       continue;
     }
-    if (!follow_plainly(*step.first)) [[unlikely]] {
+    Stack* own = &stack();
+    if (!follow_plainly(*own, *step.first)) [[unlikely]] {
       ahead_ = {steps.steps.subspan(index), steps.asides};
       if (!arrive(*step.first)) return index;
+      own = &stack();
     }
-    stack().advance(step.time, step.instructions);
-    if (step.exit != nullptr) depart(*step.exit);
+    own->advance(step.time, step.instructions);
+    if (step.exit != nullptr) depart(*own, *step.exit);
   }
   return steps.steps.size();
 }
 
-// Nearly all steps are a call of a named function, or a return to where it was called.
-inline bool StackTracker::follow_plainly(const Site& to) {
-  Stack& own = stack();
+// Nearly all steps are a call of a named function, perhaps through a stub, or a return to where it
+// was called.
+inline bool StackTracker::follow_plainly(Stack& own, const Site& to) {
   const Site* from = own.transfer.from;
-  if (from == nullptr || own.transfer.stub != nullptr || to.is_stub) return false;
+  if (from == nullptr) return false;
+  if (to.is_stub) return true;
   if (from->exit == Exit::call) {
-    if (!to.at_entry || to.saves_context || from->scheduler != Scheduler::neither ||
-        to.start == from->end || !from->import.empty() || own.frames.size() == Stack::max_depth) {
+    const bool may_rename = !to.is_named && (own.transfer.stub != nullptr || !from->import.empty());
+    if (!to.at_entry || to.saves_context || may_rename || own.transfer.binds ||
+        from->scheduler != Scheduler::neither || own.frames.size() == Stack::max_depth) {
       return false;
     }
     own.push(*to.function, to, from, from->end, 0);
@@ -119,12 +119,11 @@ inline bool StackTracker::follow_plainly(const Site& to) {
     own.pop(Ending::returned);
     own.frames.back().body = to.function;
   }
-  own.transfer.from = nullptr;
+  own.transfer = {};
   return true;
 }
 
-inline void StackTracker::depart(const Site& from) {
-  Stack& own = stack();
+inline void StackTracker::depart(Stack& own, const Site& from) {
   if (own.frames.empty()) return;
   if (from.stack_load != StackLoad::none && !switches_threads(from, *own.thread->context))
       [[unlikely]] {
@@ -142,7 +141,7 @@ inline void StackTracker::depart(const Site& from) {
 }
 
 // A stub leaves the branch that reached it under way.
-void StackTracker::pass_stub(const Site& stub) {
+inline void StackTracker::pass_stub(const Site& stub) {
   Transfer& transfer = stack().transfer;
   transfer.is_redirected |= stub.redirects_return;
   if (stub.exit == Exit::ret && !std::exchange(transfer.is_redirected, false)) {
@@ -151,11 +150,10 @@ void StackTracker::pass_stub(const Site& stub) {
     return;
   }
   if (transfer.from == nullptr) transfer.from = &stub;
-  const image::Symbol* symbol = stub.function->symbol;
   if (transfer.stub == nullptr) {
     transfer.stub = &stub;
-  } else if (symbol != nullptr && symbol->kind == image::SymbolKind::plt) {
-    transfer.binds = true;
+  } else if (const image::Symbol* symbol = stub.function->symbol) {
+    transfer.binds |= symbol->kind == image::SymbolKind::plt;
   }
 }
 
@@ -186,7 +184,7 @@ const Function& StackTracker::callee_of(const Site& to, const Site* importer) {
     function = to.entered;
   }
   // A stripped library does not name what an IFUNC chose, but its caller does.
-  if (importer == nullptr || importer->import.empty() || !is_unnamed(*function)) return *function;
+  if (importer == nullptr || importer->import.empty() || to.is_named) return *function;
   const Function*& imported = importer->imported;
   if (imported == nullptr || imported->module != function->module ||
       imported->start != function->start) {
@@ -261,7 +259,7 @@ bool StackTracker::follow_jump(const Site& to) {
   if (to.at_entry) {
     // In stripped code, a conditional branch to another function is one to a cold part.
     const bool stays = to.function == own.calls[top.call].function || to.function == top.body ||
-                       (from.is_conditional && is_unnamed(*to.function));
+                       (from.is_conditional && !to.is_named);
     if (is_indirect || !stays) follow_tail_call(to);
   } else if (to.function == top.body) {
     if (is_indirect && top.return_address == to.start) own.pop(Ending::returned);

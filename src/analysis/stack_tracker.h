@@ -1,9 +1,8 @@
 #pragma once
 
-#include <tsl/robin_map.h>
-
 #include <array>
 #include <deque>
+#include <unordered_map>
 
 #include "analysis/gaps.h"
 #include "analysis/parking.h"
@@ -57,7 +56,7 @@ class StackTracker {
   Stack& stack() { return *runner_->stack; }
 
   std::size_t run(Steps steps);
-  bool follow_plainly(const Site& to);
+  static bool follow_plainly(Stack& own, const Site& to);
   // These give false if they must first see more steps, and are then called again.
   bool arrive(const Site& to);
   bool follow_return(const Site& to);
@@ -66,7 +65,7 @@ class StackTracker {
   bool leave_scheduler(const Site& to);
   bool resume(const Site& to);
 
-  void depart(const Site& from);
+  void depart(Stack& own, const Site& from);
   void pass_stub(const Site& stub);
   void follow_call(const Site& to);
   void follow_tail_call(const Site& to);
@@ -105,7 +104,7 @@ class StackTracker {
   const Births& births_;
   std::deque<Runner> runners_;
   std::map<ThreadKey, Runner*> by_thread_;
-  tsl::robin_map<const flow::Context*, Runner*> by_context_;
+  std::unordered_map<const flow::Context*, Runner*> by_context_;
   Runner* runner_ = nullptr;
   ParkedStacks parked_;
   std::size_t kept_forks_ = 0;

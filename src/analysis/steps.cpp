@@ -24,12 +24,6 @@ bool bears_on_stacks(EventKind kind) {
   }
 }
 
-bool same_chain(const InlineChain& one, const InlineChain& other) {
-  return std::ranges::equal(one, other, [](const InlinedCall& a, const InlinedCall& b) {
-    return a.function == b.function && a.from.line == b.from.line;
-  });
-}
-
 }  // namespace
 
 StepMaker::StepMaker(FunctionTable& functions, bool inlined, std::size_t batch_size)
@@ -129,12 +123,11 @@ const std::vector<StepMaker::InlinedRun>& StepMaker::inlined_runs_of(const flow:
         const std::vector<image::SourceFrame> frames = module.frames_at(address);
         InlineChain chain;
         for (std::size_t i = frames.size(); i > 1; --i) {
-          chain.push_back(
-              {&functions_.inlined(module, frames[i - 2].function.name), frames[i - 1].position});
+          chain.push_back({&functions_.inlined(module, frames[i - 2].function.name),
+                           frames[i - 1].position.line});
         }
-        if (chains_.empty() || !same_chain(chains_.back(), chain))
-          chains_.push_back(std::move(chain));
-        if (runs.empty() || runs.back().chain != &chains_.back()) runs.push_back({&chains_.back()});
+        const InlineChain* kept = &*chains_.insert(std::move(chain)).first;
+        if (runs.empty() || runs.back().chain != kept) runs.push_back({kept});
         ++runs.back().instructions;
       });
   return runs;

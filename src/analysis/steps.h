@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <set>
 #include <variant>
 #include <vector>
 
@@ -78,7 +79,7 @@ class StepMaker final : public flow::Sink {
   std::deque<Site> sites_;
   std::vector<const Site*> block_sites_;  // by Block::id
   std::vector<HopFacts> facts_;           // by Hop::id
-  std::deque<InlineChain> chains_;
+  std::set<InlineChain> chains_;
   std::vector<std::vector<InlinedRun>> inlined_runs_;  // by Block::id
 
   std::unique_ptr<std::byte[]> storage_;  // left untouched until it is needed

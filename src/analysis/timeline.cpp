@@ -24,7 +24,9 @@ Timeline::Timeline(const TimelineOptions& options, FunctionTable& functions, boo
       most_slices_(most_slices),
       absences_{&functions.label("[system call]"), &functions.label("[interrupted]"),
                 &functions.label("[not traced]"), &functions.label("[recorder]"),
-                &functions.label("[guest]")} {}
+                &functions.label("[guest]")} {
+  slices.reserve(most_slices + most_slices / 2 + 1);
+}
 
 // A thread's first stack is its own; later ones are coroutines.
 std::uint32_t Timeline::track_of(const Stack& stack) {

@@ -13,8 +13,10 @@ std::string title_of(const recording::Recording& recording) {
   const auto& words = recording.command_line;
   const auto dashes = std::ranges::find(words, "--");
   std::string title;
-  for (auto word = dashes; dashes != words.end() && ++word != words.end();)
-    title.append(title.empty() ? "" : " ").append(*word);
+  for (const std::string_view word :
+       std::span(dashes == words.end() ? words.begin() : dashes + 1, words.end())) {
+    title.append(title.empty() ? "" : " ").append(word);
+  }
   constexpr std::size_t longest_title = 300;
   return printable(title.empty() ? recording.name : title.substr(0, longest_title));
 }

@@ -19,7 +19,7 @@ Command timeline_command() {
       .options = {
           depth_option(options->depth),
           min_duration_option(options->min_duration),
-          {"--max-size", "SIZE", "Drop the shortest slices to fit SIZE; default: 32M", Arity::once,
+          {"--max-size", "SIZE", "Drop the shortest slices to fit SIZE; default: 16M", Arity::once,
            [options](const std::string& text) { options->max_size = parse_size(text); }},
           flag_option("--keep-waits", "Leave waits for the recorder on the time axis",
                       options->keep_waits),

@@ -6,8 +6,8 @@
 
 namespace hwtrace::output {
 
-// A slice takes about this much or more.
-inline constexpr std::size_t perfetto_bytes_per_slice = 56;
+// A slice seldom takes more.
+inline constexpr std::size_t perfetto_bytes_per_slice = 64;
 
 // A whole Perfetto trace.
 std::string perfetto_trace(const analysis::Timeline& timeline);

@@ -137,9 +137,9 @@ class ReportData {
                              [&](const Cost& cost) { return share_of(cost); });
       std::ranges::nth_element(shares, shares.begin() + most_report_frames, std::greater<>());
       least = shares[most_report_frames];
-      warnings_.push_back(fmt::format(
-          "the flame graph and the lists of callers leave out stacks below {:.2g}% of the whole",
-          100 * least));
+      warnings_.push_back(
+          fmt::format("the flame graph and the lists of callers hold the {} largest of {} stacks",
+                      count_text(most_report_frames), count_text(costs_.size() - 1)));
     }
     std::vector<std::string> rows;
     std::size_t depth = 0;

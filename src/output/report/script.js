@@ -68,7 +68,8 @@ function duration(nanoseconds) {
   if (nanoseconds < 1000) return `${nanoseconds} ns`;
   const unit = Math.min(3, Math.floor(Math.log10(nanoseconds) / 3));
   const value = nanoseconds / 1000 ** unit;
-  return `${value.toFixed(value < 10 ? 2 : value < 100 ? 1 : 0)} ${['µs', 'ms', 's'][unit - 1]}`;
+  const digits = value < 100 ? value.toFixed(6).slice(0, 4) : Math.floor(value);
+  return `${digits} ${['µs', 'ms', 's'][unit - 1]}`;
 }
 
 /** @type {(cost: Cost) => string} */
@@ -213,19 +214,24 @@ function drawDetail(routine) {
   const own = stackFrames.filter((frame) => frame.routine === routine);
   drawNeighbours('callers', own.map((frame) => [frame.parent?.routine, frame]));
   drawNeighbours('callees', own.flatMap((frame) => frame.children).map((frame) => [frame.routine, frame]));
-  if (routine.file >= 0) drawSource(routine.file, routine.line);
+  if (routine.file >= 0) return drawSource(routine.file, routine.line);
+  byId('source').replaceChildren();
+  byId('source').dataset.file = byId('files').value = '';
+  byId('source-info').textContent =
+    `None for ${routine.name}. It needs -g, and the report must be made where the sources are.`;
 }
 
-/** @type {(index: number, chosenLine?: number) => void} */
-function drawSource(index, chosenLine = 1) {
+/** @type {(index: number, line?: number) => void} */
+function drawSource(index, line) {
   const { lines } = data.files[index];
+  const most = lines.reduce((largest, each) => Math.max(largest, each[2] ?? 0), 1);
+  const chosenLine = line ?? 1 + lines.findIndex((each) => each[2] === most);
   const table = byId('source');
   if (table.dataset.file !== String(index)) {
     table.dataset.file = byId('files').value = index;
     table.replaceChildren();
     const head = add(table, 'tr');
     for (const title of ['Runs', 'Instructions', 'Line', '']) add(head, 'th', title);
-    const most = lines.reduce((largest, line) => Math.max(largest, line[2] ?? 0), 1);
     lines.forEach(([text, runs, instructions], at) => {
       const row = add(table, 'tr', '', runs === 0 ? 'unrun' : '');
       if (instructions) row.style.setProperty('--share', String(0.04 + 0.5 * Math.sqrt(instructions / most)));
@@ -234,8 +240,8 @@ function drawSource(index, chosenLine = 1) {
       add(row, 'td', String(at + 1));
       add(row, 'td', text, 'code');
     });
-    const withCode = lines.filter((line) => line.length > 1);
-    const ran = withCode.filter((line) => line[1] > 0);
+    const withCode = lines.filter((each) => each.length > 1);
+    const ran = withCode.filter((each) => each[1] > 0);
     byId('source-info').textContent = `${count(ran.length)} of ${count(withCode.length)} lines with code ran`;
   }
   table.querySelector('.chosen')?.classList.remove('chosen');
@@ -275,8 +281,6 @@ fillTable('guests', ['Virtual CPU', 'VM exits', 'In guest', 'In host'], data.gue
 data.files.forEach((file, index) => byId('files').add(new Option(file.path, index)));
 byId('files').hidden = data.files.length === 0;
 byId('files').onchange = () => drawSource(Number(byId('files').value));
-if (data.files.length) drawSource(0);
-else byId('source-info').textContent = 'None was found. Build with -g, and make the report where the sources are.';
 byId('measures').hidden = !data.timed;
 for (const button of byId('measures').children) button.onclick = () => update({ measure: button.dataset.measure });
 byId('search').oninput = () => update({ search: byId('search').value.trim().toLowerCase(), rows: ROWS_AT_ONCE });
