@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -65,6 +67,11 @@ class FlightRecorder final : public Store {
     bool wrote = false;
     for (auto& [index, ring] : rings_) wrote |= ring.write_out(known_since[ring.owner().cpu]);
     while (!ended_.empty()) drop_oldest_ended();
+    if (const std::uint64_t count = std::exchange(dropped_rings_, 0)) {
+      const std::string text =
+          fmt::format("the rings of {} threads that had ended were dropped", count);
+      file_->write({.what = sideband::Note{.text = text}});
+    }
     return wrote;
   }
 
@@ -167,6 +174,7 @@ class FlightRecorder final : public Store {
     while (ended_.size() > max_ended_rings ||
            ended_size_ > std::max(ended_rings_budget, ring_size_)) {
       drop_oldest_ended();
+      ++dropped_rings_;
     }
   }
 
@@ -183,6 +191,7 @@ class FlightRecorder final : public Store {
   std::map<std::uint32_t, TraceRing> rings_;
   std::deque<std::uint32_t> ended_;
   std::uint64_t ended_size_ = 0;
+  std::uint64_t dropped_rings_ = 0;  // since the last snapshot
   std::map<std::int32_t, HeldSwitches> switches_;
   std::vector<sideband::Record> queue_;
   std::uint64_t dropped_records_ = 0;

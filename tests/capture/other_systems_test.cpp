@@ -88,17 +88,18 @@ TEST(FullRealXen, RefusalIsExplained) {
               HasSubstr("Xen offers no vmtrace on this host"));
 }
 
-TEST(FullCrossCompile, ForArm64Linux) {
-  Workspace().output_of(source_dir().string() +
-                        "/tests/capture/cross-compile linux aarch64-linux-gnu-g++");
+void cross_compile(const char* system_and_compiler) {
+  Workspace().output_of(
+      fmt::format("{} {} {}", shell_quoted((source_dir() / "tests/capture/cross-compile").string()),
+                  shell_quoted(build_dir().string()), system_and_compiler));
 }
 
+TEST(FullCrossCompile, ForArm64Linux) { cross_compile("linux aarch64-linux-gnu-g++"); }
+
 TEST(FullCrossCompile, ForFreeBsd) {
-  const Workspace workspace;
-  if (workspace.run("command -v zig").status != 0)
+  if (Workspace().run("command -v zig").status != 0)
     GTEST_SKIP() << "it takes zig, which has FreeBSD's headers";
-  workspace.output_of(source_dir().string() +
-                      "/tests/capture/cross-compile freebsd zig c++ -target x86_64-freebsd");
+  cross_compile("freebsd zig c++ -target x86_64-freebsd");
 }
 
 }  // namespace

@@ -63,6 +63,7 @@ TEST_F(OwnSource, FlightRecorderKeepsBoundedRingsAndSwitches) {
   EXPECT_EQ(session.status().file_size, size);
   session.finish();
   EXPECT_EQ(recording::open(workspace.path("ring.data")).switches.size(), 65536U);
+  EXPECT_THAT(read_file(workspace.path("ring.data")), HasSubstr("the rings of 1976 threads"));
 }
 
 TEST_F(OwnSource, SelftestFailsForASourceThatRecordsNothing) {

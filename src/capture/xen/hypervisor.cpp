@@ -63,10 +63,12 @@ int error_of(int result) { return result == 0 ? 0 : errno; }
 
 }  // namespace
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is declared here
 #define XEN_FUNCTION(library, name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(required_symbol(library, #name))
 #define OPTIONAL_XEN_FUNCTION(library, name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(dlsym((library).get(), #name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Hypervisor::Libraries {
   Library control;
