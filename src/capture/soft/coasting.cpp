@@ -7,9 +7,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// With more system calls than this, their stops cost more than translation does.
+// Translation is the faster way once the stops at system calls take half of the time. What one
+// costs shows in the shortest time between two.
 constexpr auto stop_window = 100ms;
-constexpr unsigned most_stops_in_window = 1500;
+constexpr std::chrono::nanoseconds most_for_a_stop = 40us;
 constexpr auto pause_after_failure = 2s;
 
 // Any other RANGE can be entered anywhere.
@@ -109,8 +110,10 @@ void Coasting::end(const Registers& registers) {
   if (now - window_start_ > stop_window) {
     window_start_ = now;
     stops_in_window_ = 0;
+    stop_cost_ = most_for_a_stop;
   }
-  if (++stops_in_window_ > most_stops_in_window) {
+  stop_cost_ = std::min({stop_cost_, now - std::exchange(last_stop_, now), most_for_a_stop});
+  if (++stops_in_window_ * stop_cost_ > stop_window / 2) {
     wanted_ = false;
     not_before_ = now + pause_after_failure;
   }

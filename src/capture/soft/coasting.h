@@ -43,6 +43,8 @@ class Coasting {
   TrapUnblocker trap_;
   Clock::time_point not_before_;
   Clock::time_point window_start_;
+  Clock::time_point last_stop_;
+  Clock::duration stop_cost_ = Clock::duration::max();
   unsigned stops_in_window_ = 0;
 };
 

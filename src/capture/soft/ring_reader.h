@@ -25,7 +25,7 @@ class RingReader {
   void read_to_cursor(Last last);
 
   // For a stopped thread, after read_to_cursor(Last::keep_all): takes back the record that is left.
-  // A branch's outcomes are then at the cursor, and the number of its Mark is returned.
+  // A branch's outcomes are then at the cursor, and the number of its Origin is returned.
   std::uint32_t take_back();
   std::uint64_t bits_at_cursor() const;
 
