@@ -77,7 +77,7 @@ class CodeCache {
   struct Hash {
     std::size_t operator()(Address address) const { return address * 0x9e3779b97f4a7c15 >> 32; }
     std::size_t operator()(const HopKey& key) const {
-      return (*this)(key.first->last * 61 + key.second);
+      return (*this)((Address{key.first->id} << 24) + key.second);  // versions share addresses
     }
   };
 

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "image/symbol_lists.h"
+#include "recording/limits.h"
 
 namespace hwtrace::flow {
 namespace {
@@ -55,7 +56,12 @@ ProcessCode::Image& ProcessCode::start(std::int32_t pid) {
 
 ProcessCode::Image& ProcessCode::fork(std::int32_t pid, Image& parent, Nanoseconds time) {
   add_jit_code(parent, time);
-  return images_.emplace_back(pid, parent, time);
+  Image& child = images_.emplace_back(pid, parent, time);
+  if (child.space.depth() > recording::limit::fork_depth) {
+    fail("{} is past the limit of {} nested forks that each map code", files_.recording.name,
+         recording::limit::fork_depth);
+  }
+  return child;
 }
 
 const image::Module& ProcessCode::generated_module(Image& image, std::string_view name) {

@@ -137,6 +137,7 @@ AddressSpace::AddressSpace(const AddressSpace& parent, Nanoseconds time)
     parent_ = parent.parent_;
     fork_time_ = parent.fork_time_;
   }
+  depth_ = parent_ != nullptr ? parent_->depth_ + 1 : 0;
 }
 
 AddressSpace::~AddressSpace() = default;

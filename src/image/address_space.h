@@ -81,6 +81,9 @@ class AddressSpace {
   // Why there is no code at `address`, and the option that supplies it.
   std::string why_missing(Address address, Nanoseconds time) const;
 
+  // How many ancestors a search may have to ask.
+  std::size_t depth() const { return depth_; }
+
   // In time order. A mapping onto addresses that were always free is not a change.
   std::span<const CodeChange> changes() const;
 
@@ -96,6 +99,7 @@ class AddressSpace {
 
   const AddressSpace* parent_ = nullptr;
   Nanoseconds fork_time_ = 0;
+  std::size_t depth_ = 0;
   const AddressSpace* above_ = nullptr;
   const AddressSpace* below_ = nullptr;
   std::vector<Step> steps_;

@@ -22,6 +22,7 @@ inline constexpr std::size_t threads = 1'000'000;
 inline constexpr std::size_t streams = 1'000'000;
 inline constexpr std::size_t changes = 4'000'000;  // mappings, code versions, names and forks
 inline constexpr std::size_t trace_units = 4096;
+inline constexpr std::size_t fork_depth = 1024;  // generations that each map code, without an exec
 inline constexpr std::size_t guests = 1024;
 inline constexpr std::size_t damaged_records = 10'000;
 

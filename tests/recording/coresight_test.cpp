@@ -129,17 +129,15 @@ TEST(CoreSight, PerfDataGoesByTraceIdAndContextId) {
                                       0x10 + 2 * cpu, 0x28000ea1, 0x4100f433, 0x488, 0, 0xcc});
   }
   Stage stage(format);
-  stage.write("code", code);
   stage.add({7, 7}, sideband::Name{"first", true});
-  stage.add({7, 7}, sideband::Mapping{main_start, 0x1000, 0, "/code"});
+  stage.add({7, 7}, sideband::Code{main_start, {code.begin(), code.end()}, "//anon"});
   stage.add({7, 8}, sideband::Fork{7, 7});
   stage.add({7, 7}, sideband::HardwareId{0x33}, 1);
   stage.write_trace(0, text_bytes(framed(0x10, start_of_trace + one_run(7)) +
                                   framed(0x33, start_of_trace + one_run(8))));
   stage.finish();
   EXPECT_EQ(
-      stage.output_of(
-          "hwtrace flow t.data --sysroot . --strict --fields cpu,pid,tid,comm,ip | sort -s -k1,1"),
+      stage.output_of("hwtrace flow t.data --strict --fields cpu,pid,tid,comm,ip | sort -s -k1,1"),
       rows_of_run("0\t7\t7\tfirst\t") + rows_of_run("1\t7\t8\tfirst\t"));
 }
 

@@ -94,9 +94,8 @@ class Damage : public testing::Test, public Workspace {
     output_of(
         "mkdir v; hwtrace record -o v/a -- true; hwtrace record -o v/b --timing cycles --ring 8K "
         "-- sh -c 'true | cat'");
-    output_of(fmt::format("cp -r {}/* v; rm v/*.md v/*.txt",
-                          shell_quoted((source_dir() / "tests/recordings").string())) +
-              " || true");
+    output_of(fmt::format("cp -r {}/*.data v",
+                          shell_quoted((source_dir() / "tests/recordings").string())));
     if (fs::exists(corpus_dir())) {
       output_of(fmt::format(
           "to=$PWD/v; cd {}; cp -r --no-preserve=mode perf/intel_pt/*.data "

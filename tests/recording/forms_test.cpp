@@ -288,6 +288,13 @@ TEST(Limits, InputPastOneIsRefusedByName) {
          "guests");
   refuse(make_record(RecordType::auxtrace_info, packed(3UL, 1UL, limit::trace_units + 1, 0UL)),
          "trace units");
+  refuse(many_records(limit::fork_depth + 1,
+                      [](std::int32_t i) {
+                        return make_record(RecordType::mmap, packed(perf::MmapBody{i, i}, 0UL)) +
+                               make_record(RecordType::fork,
+                                           packed(perf::ForkBody{i + 1, i, i + 1, i}));
+                      }),
+         "nested forks");
   std::string rounds = make_record(RecordType::finished_round, "");
   while (rounds.size() < 2 * limit::expansion_allowance) rounds += rounds;
   refuse(make_record(RecordType::compressed, compressed(rounds)), "times their size");

@@ -55,6 +55,20 @@ TEST(Threads, AParentsLaterMappingDoesNotReachItsChild) {
   expect_truth(stage);
 }
 
+TEST(Threads, ManyVersionsOfCodeAtOneAddressStayCheap) {
+  Stage stage;
+  constexpr int versions = 20'000;
+  for (int version = 0; version < versions; ++version) {
+    const Routine& routine = version % 2 == 0 ? narrow : wide;
+    stage.add({10, 10}, sideband::Code{routine.start, routine.bytes(), "//anon"});
+    stage.run(10, {10, 10}, {routine});
+  }
+  stage.finish();
+  EXPECT_TRUE(
+      stage.output_of("ulimit -t 10; hwtrace flow t.data --fields machine,vcpu,pid,tid,time,ip") ==
+      stage.truth);
+}
+
 class PerCpu : public testing::TestWithParam<bool> {};
 
 TEST_P(PerCpu, ThreadsMoveBetweenCpusAndComeOutInTimeOrder) {
@@ -141,6 +155,32 @@ TEST(Kernel, ModulesAndBpfProgramsAreNamedAndAnUnloadedOneIsAGap) {
       stage.run("hwtrace flow " + into_folder(stage) + " --fields module,symbol | uniq");
   EXPECT_EQ(flow.out, "[disk]\tprobe\n[bpf]\tbpf_prog_new\n");
   EXPECT_THAT(flow.err, HasSubstr("ffffffff81003000: the kernel dropped this code"));
+}
+
+TEST(Kernel, HostAndGuestCodeCanTravelInTheRecording) {
+  Stage stage({.per_cpu = true, .guests = true, .kernel = true});
+  const Task vcpu{100, 101}, guest{7, 7, 100, 0};
+  const Routine host_text{.start = kernel_start, .nops = 4},
+      guest_text{.start = kernel_start, .nops = 2, .width = 2};
+  stage.add_at_start(vcpu, sideband::VirtualCpu{100, 0});
+  for (const auto& [task, text, name] :
+       {std::tuple{vcpu, host_text, "vmx_run"}, {guest, guest_text, "guest_idle"}}) {
+    stage.add_at_start(task, sideband::Code{kernel_start, text.bytes(), "[kernel]", true});
+    stage.add_at_start(task, sideband::Note{sideband::NoteKind::kallsyms, 0,
+                                            fmt::format("{:x} T {}\n", kernel_start, name)});
+  }
+  stage.add(guest, sideband::Code{program_start, wide.bytes(), "//anon"});
+  for (const int cpu : {0, 1}) {
+    stage.switch_to(vcpu, cpu);
+    stage.run(cpu, vcpu, {host_text});
+    stage.switch_to(guest, cpu);
+    stage.run(cpu, guest, {wide, guest_text});
+    stage.switch_to({0, 0}, cpu);
+  }
+  stage.finish();
+  EXPECT_EQ(stage.decoded(), stage.truth);
+  EXPECT_EQ(stage.output_of("hwtrace flow t.data --fields symbol | grep -v unknown | sort -u"),
+            "guest_idle\nvmx_run\n");
 }
 
 // Two VMs with two vCPUs each. In each, two processes have different code at one address.
