@@ -1,6 +1,6 @@
 #include "cli/record_signals.h"
 
-#include <poll.h>
+#include <sys/socket.h>
 
 #include <array>
 #include <atomic>
@@ -9,7 +9,6 @@ namespace hwtrace::cli {
 namespace {
 
 constexpr std::array passed_signals = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-constexpr int witness_patience_ms = 100;
 
 std::atomic<std::uint64_t> caught_signals = 0;  // a bit for each
 int witness_channel = -1;
@@ -39,8 +38,8 @@ void act_as_witness(int channel) {
     sigaddset(&watched, signal);
   }
   sigprocmask(SIG_UNBLOCK, &watched, nullptr);
-  char end = 0;
-  receive(channel, &end, 1);
+  // Pending signals are handled before a read returns, so each answer follows their numbers.
+  for (char question = 0; receive(channel, &question, 1) == 1;) on_witnessed_signal(0);
 }
 
 }  // namespace
@@ -89,10 +88,9 @@ void RecordSignals::catch_signal(int signal, bool even_if_ignored) {
 
 bool RecordSignals::group_got(int signal) {
   const std::uint64_t bit = std::uint64_t{1} << signal;
-  pollfd ready{.fd = witness_.channel.get(), .events = POLLIN};
-  char number = 0;
-  while (poll(&ready, 1, (witnessed_ & bit) != 0 ? 0 : witness_patience_ms) == 1 &&
-         receive(ready.fd, &number, 1) == 1) {
+  const int channel = witness_.channel.get();
+  send(channel, "", 1, MSG_NOSIGNAL);
+  for (char number = 0; receive(channel, &number, 1) == 1 && number != 0;) {
     witnessed_ |= std::uint64_t{1} << number;
   }
   return (std::exchange(witnessed_, witnessed_ & ~bit) & bit) != 0;

@@ -78,12 +78,11 @@ TEST_F(RecordCommand, SignalReachesTheCommandOnceWhetherSentToItsGroupOrToTheRec
   const std::string counts =
       "-- bash -c 'trap \"echo got\" INT; echo ready; until read; do :; done; exit 4'";
   for (const char* send : {"os.killpg", "os.kill"}) {
-    const Outcome outcome =
-        drive(counts,
-              fmt::format(
-                  "{}(recorder.pid, signal.SIGINT)\ntime.sleep(0.5)\nrecorder.stdin.write('\\n'); "
-                  "recorder.stdin.flush()",
-                  send));
+    const Outcome outcome = drive(
+        counts, fmt::format("{}(recorder.pid, signal.SIGINT)\nprint(recorder.stdout.readline(), "
+                            "end='')\ntime.sleep(0.3)\nrecorder.stdin.write('\\n'); "
+                            "recorder.stdin.flush()",
+                            send));
     EXPECT_EQ(outcome.out, "got\n 4") << send << outcome.err;
   }
 }
