@@ -69,6 +69,41 @@ TEST_F(Fuzzing, MapDependsOnNeitherSourceNorLoadAddress) {
   EXPECT_TRUE(maps[0] == maps[1]);
 }
 
+// As a hardware source does, it attaches to each run and leaves running it to the kernel.
+class AttachingSource final : public Source {
+ public:
+  AttachingSource(Recorder& recorder, std::vector<std::int32_t>& attached)
+      : recorder_(recorder), attached_(attached) {}
+
+  void start() override { attached_.push_back(recorder_.options().pid.value()); }
+  bool poll(std::chrono::milliseconds /*timeout*/) override {
+    siginfo_t end{};
+    return waitid(P_PID, attached_.back(), &end, WEXITED | WNOWAIT) != 0;
+  }
+  void flush() override {}
+  void stop() override {}
+
+ private:
+  Recorder& recorder_;
+  std::vector<std::int32_t>& attached_;
+};
+
+TEST_F(Fuzzing, AnyProcessSourceAttachesToEachRun) {
+  std::vector<std::int32_t> attached;
+  const SourceType type{.name = "attaching",
+                        .capabilities = {.pid = true},
+                        .probe = [] { return Availability{true}; },
+                        .create =
+                            [&](Recorder& recorder) {
+                              return std::make_unique<AttachingSource>(recorder, attached);
+                            }};
+  ForkServer server(options_for("attaching"), {}, {type});
+  EXPECT_EQ(run(server, '-').first, 7);
+  EXPECT_EQ(run(server, 'c').first, -SIGABRT);
+  ASSERT_EQ(attached.size(), 2U);
+  EXPECT_NE(attached[0], attached[1]);
+}
+
 TEST_F(Fuzzing, CommandRunsOnceWithNoFuzzer) {
   const Outcome outcome = workspace_.run("hwtrace afl -- sh -c 'echo hello; exit 3'");
   EXPECT_EQ(outcome.out, "hello\n");

@@ -76,11 +76,11 @@
 #define SOFT_RECORD_WAITED 9       // since the last stamp, for the recorder
 #define SOFT_RECORD_RESUMED 10     // after a system call
 #define SOFT_RECORD_NEW_CODE 0x40  // a flag on those three
-#define SOFT_RECORD_FRAME 14       // RSP and the return address, where a timed function begins
-// These hold nothing:
+// The others:
 #define SOFT_RECORD_SYSCALL 11
-#define SOFT_RECORD_SYNC 13  // returns are forgotten, so a PSB may come
-#define SOFT_RECORD_END 12   // of the segment
+#define SOFT_RECORD_END 12    // of the segment
+#define SOFT_RECORD_SYNC 13   // all returns are forgotten, so a PSB may come; the next address
+#define SOFT_RECORD_FRAME 14  // a timed function begins; RSP and the return address
 
 // Offsets in the code cache, which the target cannot write. The runtime is at its start.
 #define SOFT_SYSCALL_CLASSES 0x2100
