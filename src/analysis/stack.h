@@ -107,6 +107,7 @@ struct Pause {
   Address handler = no_address;  // where the trace said that an interrupt went
   const Site* call = nullptr;    // the instruction that left, if one did
   bool enters_kernel = false;    // whatever comes next handles the system call
+  bool enters_guest = false;
   bool is_untraced = false;
   Nanoseconds since = 0;
   Transfer transfer;

@@ -15,6 +15,12 @@ bool is_vm_entry(const std::optional<Pause>& pause) {
   return pause && pause->call != nullptr && pause->call->exit == Exit::vm_entry;
 }
 
+// If the guest is not selected, the next address is already the exit's, which follows the entry.
+bool enters_guest(const std::optional<Pause>& pause, Address next) {
+  constexpr Address exit_code_reach = 256;
+  return pause && pause->enters_guest && next - pause->resume >= exit_code_reach;
+}
+
 Absence absence_of(const Pause& pause) {
   if (pause.call == nullptr)
     return pause.resume == no_address ? Absence::untraced_code : Absence::interruption;
@@ -62,12 +68,15 @@ void StackTracker::on_context(const ContextChange& change) {
   const flow::Context& context = *change.context;
   Runner* previous = std::exchange(runner_, &runner_of(context));
   runner_->thread.context = &context;
+  // A guest that is not selected leaves no other sign of its end.
+  if (is_vm_entry(stack().pause)) stack().advance(change.time, 0);
   if (previous == runner_) return;
   if (previous != nullptr && (previous->is_in_guest || is_vm_entry(previous->stack->pause))) {
     const flow::Context& host = *previous->thread.context;
     if (context.machine != host.machine && context.cpu == host.cpu) {
       previous->thread.guest = &context;
       change_side(*previous, false);
+      if (previous->stack->pause) previous->stack->pause->enters_guest = false;
     }
   }
   if (stack().pause || stack().frames.empty()) stack().advance(change.time, 0);
@@ -83,6 +92,7 @@ void StackTracker::change_side(Runner& runner, bool to_guest) {
 
 void StackTracker::on_gap(const Event& gap) {
   gaps_.add(gap, *runner_->thread.context);
+  if (enters_guest(stack().pause, gap.at)) change_side(*runner_, true);
   const auto clear = [&] {
     world_.listener.on_gap(stack(), gap);
     stack().clear(stack().progress.instructions == 0 ? nullptr
@@ -109,7 +119,8 @@ void StackTracker::on_event(const Event& event) {
       runner_->aborts_transaction = true;
       return;
     case EventKind::paging:
-      if (event.detail == 0 || is_vm_entry(own.pause)) change_side(*runner_, event.detail != 0);
+      if (is_vm_entry(own.pause)) own.pause->enters_guest = event.detail != 0;
+      if (event.detail == 0) change_side(*runner_, false);
       return;
     case EventKind::trace_stop:
       return own.clear();
@@ -193,6 +204,10 @@ bool StackTracker::ends_program(const Pause& pause, const Site& to) {
 
 // The flow is back after a pause, and `to` may be anywhere.
 bool StackTracker::resume(const Site& to) {
+  if (!runner_->is_in_guest && enters_guest(stack().pause, to.start)) {
+    change_side(*runner_, true);
+    return arrive(to);
+  }
   Stack& own = stack();
   Pause pause = std::exchange(own.pause, std::nullopt).value_or(Pause{});
   if ((pause.is_untraced || is_vm_entry(pause)) && !own.frames.empty()) {

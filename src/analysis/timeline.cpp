@@ -97,6 +97,14 @@ void Timeline::on_absence(const Stack& stack, Absence kind, Nanoseconds from, Na
   if (!timed_ || (from == to && kind != Absence::guest)) return;
   const Function* label = absences_[static_cast<std::size_t>(kind)];
   const std::uint32_t track = track_of(stack);
+  if (kind == Absence::guest) {
+    // Each VM exit matters however short the run before it, so runs get up to half of the room.
+    const bool is_spared = to - from >= options_.min_duration && ++guest_runs_ <= most_slices_ / 2;
+    const Nanoseconds rank = is_spared ? end_of_time - guest_runs_ : to - from;
+    if (is_wanted(rank, 0, 0))
+      add({from, to, rank, 0, label, nullptr, side_track(stack.thread->id, Lane::guest)});
+    return;
+  }
   if (kind != Absence::recorder) {
     // It may hold a wait for the recorder, which its caller's duration does not.
     const Nanoseconds duration =

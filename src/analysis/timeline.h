@@ -8,13 +8,13 @@ namespace hwtrace::analysis {
 // Keeps the longest slices of all, however many there are.
 class Timeline final : public StackListener {
  public:
-  enum class Lane : std::uint8_t { calls, recorder, scheduler };
+  enum class Lane : std::uint8_t { calls, recorder, scheduler, guest };
 
   // Without times, instructions stand for nanoseconds.
   struct Slice {
     Nanoseconds start = 0;
     Nanoseconds end = 0;
-    Nanoseconds duration = 0;  // without waits for the recorder
+    Nanoseconds duration = 0;  // without waits for the recorder; the shortest go first
     std::uint64_t instructions = 0;
     const Function* function = nullptr;
     const Site* caller = nullptr;
@@ -66,7 +66,7 @@ class Timeline final : public StackListener {
     Nanoseconds total = 0;  // of this and all before it
   };
   struct ThreadTracks {
-    std::array<std::uint32_t, 3> by_lane = {};  // 1 + the track's index
+    std::array<std::uint32_t, 4> by_lane = {};  // 1 + the track's index
     Nanoseconds first = end_of_time;
     Nanoseconds last = 0;
   };
@@ -89,6 +89,7 @@ class Timeline final : public StackListener {
   std::vector<ThreadTracks> threads_;                         // by Thread::id
   std::map<ThreadKey, std::uint32_t> thread_ids_;
   std::vector<Cut> cuts_;
+  std::size_t guest_runs_ = 0;
 };
 
 }  // namespace hwtrace::analysis

@@ -17,6 +17,8 @@ bool is_kernel_address(Address address) { return address > no_address; }
 
 void SelectingSink::on_context(const Context& context, Nanoseconds) {
   if (std::exchange(context_, &context) != &context) selected_ = selects(selection_, context);
+  // Telling the context again tells when it came back, as from a guest that is not selected.
+  if (!selected_) told_ = nullptr;
 }
 
 inline bool SelectingSink::admit(Nanoseconds time) {

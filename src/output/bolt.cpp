@@ -16,6 +16,8 @@ void write_bolt(const analysis::Counts& counts, std::uint32_t module, Output& ou
   std::map<Pair, std::uint64_t> runs;
   std::map<Address, Address> calls;  // by return address
   for (const analysis::Counts::Block& block : counts.blocks_of(module)) {
+    // BOLT has no basic blocks for the PLT.
+    if (analysis::is_stub_name(counts.functions[block.function].name)) continue;
     // A block that was cut short runs on into the next.
     const bool runs_on = block.kind == BranchKind::none || block.kind == BranchKind::syscall;
     const auto next = std::ranges::lower_bound(counts.blocks_of(module), block.end(), {},

@@ -161,8 +161,8 @@ class PerfettoWriter {
         return;
       }
       fields.add_uint64(descriptor::parent_uuid, process);
-      const char* lane =
-          track.lane == Timeline::Lane::recorder ? "waits for the recorder" : "off CPU";
+      constexpr const char* lanes[] = {"", "waits for the recorder", "off CPU", "in its guest"};
+      const char* lane = lanes[static_cast<std::size_t>(track.lane)];
       fields.add_string(descriptor::name, track.coroutine
                                               ? fmt::format("stack {}", *track.coroutine)
                                               : fmt::format("{} {}", thread_title(context), lane));

@@ -110,6 +110,18 @@ TEST_F(KernelStacks, ProfileCountsVmExitsAndTheTimeOnEachSide) {
               ElementsAre("run_guest", "run_guest;tick", "run_guest;tick", "run_guest;tick"));
 }
 
+TEST_F(KernelStacks, AGuestWithNoSidebandHasAStackOfItsOwn) {
+  unit.enable(at["run_guest"]);
+  unit.set_paging(0x1000, true);
+  unit.far_transfer(at["app"] + call_size);
+  unit.set_paging(0x2000, false);
+  unit.interrupt(at["worker"] + 1, at["vm_exit"]);
+  return_into("vm_exit");
+  unit.disable_before(at["run_guest"]);
+
+  EXPECT_THAT(stacks(), ElementsAre("run_guest", "app", "app;worker", "run_guest;tick"));
+}
+
 TEST_F(KernelStacks, AGapIsShownInPlaceAndNothingIsInventedAcrossIt) {
   unit.enable(at["app"]);
   unit.indirect(at["entry"]);

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "support/answers.h"
@@ -24,7 +25,8 @@ TEST(Threads, DoNotChangeAByteOfAnyAnswer) {
           "history", "profile", "profile --format folded", "latency wander",
           "coverage --format edges", "timeline --max-size 1M"}) {
       const auto digest = [&](const std::string& threads) {
-        return workspace.output_of("hwtrace " + command + " --threads " + threads + " | cksum");
+        return workspace.output_of(
+            fmt::format("hwtrace {} --threads {} | cksum", command, threads));
       };
       EXPECT_EQ(digest("1"), digest("3")) << command << " of busy " << arguments;
     }
