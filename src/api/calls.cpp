@@ -40,7 +40,7 @@ class CallListing {
 
  private:
   static constexpr std::size_t lone_chunk_calls = 8 << 10;
-  static constexpr std::size_t calls_of_all_threads = 512 << 10;
+  static constexpr std::size_t calls_of_all_threads = 256 << 10;
 
   StackPasses passes_;
   analysis::CallLister lister_;

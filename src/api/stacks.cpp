@@ -6,8 +6,8 @@ namespace {
 // A thread can decode ahead of its turn by one batch. Alone, it does better with a batch that stays
 // in the cache.
 constexpr std::size_t lone_batch_steps = 4096;
-constexpr std::size_t shared_batch_steps = 1 << 20;
-constexpr std::size_t steps_of_all_threads = 3 << 20;
+constexpr std::size_t shared_batch_steps = 1 << 18;
+constexpr std::size_t steps_of_all_threads = 1 << 20;
 constexpr std::uint64_t lone_piece_bytes = 2 << 20;
 constexpr std::uint64_t shared_piece_bytes = 128 << 10;
 
