@@ -72,7 +72,7 @@ TEST(Forms, CompressedRecordsCanStraddleInBothZstdForms) {
     for (std::size_t at = 0; at < frame.size(); at += 21) {
       std::string body = frame.substr(at, 21);
       if (form == RecordType::compressed2)
-        body = packed(body.size()) + body + std::string(-body.size() % 8, '\0');
+        body.insert(0, packed(body.size())).append(-body.size() % 8, '\0');
       data += make_record(form, body);
     }
     stage.write("z.data", pieces.file_with(plain + data));
