@@ -93,7 +93,6 @@ struct Lost {
 enum class NoteKind : std::uint16_t {
   source = 1,         // text: its name
   slowed = 2,         // text: why times are longer than in an untraced run
-  recorder_time = 3,  // from the record's time on, the task waited `value` ns for the recorder
   untraced = 4,       // the task runs on untraced; text: why
   crash = 5,          // value: the signal that killed the task
   snapshot = 6,       // text: what triggered it
