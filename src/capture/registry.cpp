@@ -120,8 +120,10 @@ Choice choose_named(const std::vector<SourceType>& sources, const RecordOptions&
     throw UsageError(lack_text(*type, option));
   }
   const Availability availability = type->probe();
-  if (!availability.usable)
-    fail("the {} source is not usable here: {}", type->name, with_fix(availability));
+  if (!availability.usable) {
+    fail("the {} source is not usable here: {}; 'hwtrace doctor' lists the sources that are",
+         type->name, with_fix(availability));
+  }
   return {*type};
 }
 

@@ -50,6 +50,23 @@ TEST_F(RecordCommand, PassesOnStreamsAndStatusAndKeepsTheLastRecording) {
   EXPECT_TRUE(read_file(workspace.path("hwtrace.data.old")) == earlier);
 }
 
+TEST_F(RecordCommand, TheShortestProgramIsRecordedEveryTimeAlsoWithARing) {
+  workspace.write("empty.c", "int main(void) { return 0; }");
+  EXPECT_EQ(workspace.output_of(R"(gcc -static empty.c -o empty
+    for ring in '' '--ring 64K'; do
+      for run in $(seq 50); do hwtrace record $ring -- ./empty && hwtrace calls --fields symbol; done
+    done | grep -cx main)"),
+            "100\n");
+}
+
+TEST_F(RecordCommand, DemandingHardwareThatIsAbsentGivesTheReasonAndAnotherWay) {
+  if (workspace.run("ls /sys/bus/event_source/devices | grep -E 'intel_pt|cs_etm'").status == 0) {
+    GTEST_SKIP() << "this machine has trace hardware";
+  }
+  expect_failure("--source perf -- true", 125, "no Intel PT or CoreSight");
+  expect_failure("--source perf -- true", 125, "hwtrace doctor");
+}
+
 TEST_F(RecordCommand, RefusesWithTheCauseAndWritesNothing) {
   workspace.write("text", "words");
   expect_failure("-- no-such-command", 127, "no such command in PATH");
