@@ -57,7 +57,7 @@ struct Scratch {
 
 // Not const, or GCC builds each anew, with three instructions, wherever registers are short.
 template <typename T, T Value>
-alignas(64) constinit auto repeated = [] {
+alignas(64) [[gnu::visibility("hidden")]] constinit auto repeated = [] {
   std::array<T, vector_block_bytes / sizeof(T)> values{};
   values.fill(Value);
   return values;

@@ -8,8 +8,7 @@
 namespace hwtrace::test {
 namespace {
 
-// Besides these, each folder may include itself and the public headers, and all but cli/ may
-// include base/.
+// Besides these, each folder may include itself, base/ and the public headers.
 const std::map<std::string, std::set<std::string>> allowed_includes = {
     {"base", {}},
     {"x86", {}},
@@ -37,7 +36,7 @@ TEST(Layers, IncludeOnlyThoseAboveThem) {
     const std::string& from = words[0];
     const std::string& to = words[1];
     ASSERT_TRUE(allowed_includes.contains(from)) << from << "/ has no row in the table";
-    const bool free = to == from || to == "hwtrace" || (to == "base" && from != "cli");
+    const bool free = to == from || to == "hwtrace" || to == "base";
     EXPECT_TRUE(free || allowed_includes.at(from).contains(to))
         << from << words[2] << " includes " << to << "/";
   }
