@@ -106,7 +106,8 @@ void SuppliedCode::add_elf(const CodeFile& elf, const recording::Recording& reco
 
 // A core leaves out code that is in files, but lists them.
 void SuppliedCode::add_files_of_core(const image::ElfFile& core) {
-  const auto note = std::ranges::find(core.notes(), std::uint32_t{NT_FILE}, &image::Note::type);
+  constexpr std::uint32_t mapped_files_note = 0x46494c45;  // NT_FILE, which only Linux defines
+  const auto note = std::ranges::find(core.notes(), mapped_files_note, &image::Note::type);
   if (note == core.notes().end()) return;
   const std::size_t word = core.is_64_bit() ? 8 : 4;
   const auto next = [&](Cursor& in) {

@@ -11,7 +11,10 @@
 
 #include "pt/plain_packets.h"
 
+// Highway 1.0 does not ask for the 512-bit registers that Clang 18 made a feature of their own.
+#if !defined(__clang__) || __clang_major__ < 18
 #define HWY_WANT_AVX3_DL
+#endif
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | HWY_AVX3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #undef HWY_TARGET_INCLUDE

@@ -96,7 +96,15 @@ hwtrace_soft_\name:
   mov gs:[SOFT_CURSOR], rdi
 .endm
 
+// Makes a restartable sequence start again, as preemption does. Other threads can also run during a
+// system call, but the kernel does not expect one inside a sequence and may leave rseq_cs alone.
+.macro ABORT_SEQUENCE
+  mov rax, gs:[SOFT_RSEQ]
+  mov qword ptr [rax], 0
+.endm
+
 .macro FUTEX word, operation
+  ABORT_SEQUENCE
   mov rdi, gs:[SOFT_SELF]
   add rdi, \word
   mov esi, \operation
@@ -321,8 +329,7 @@ PUBLIC enter
 
 // Waits until the recorder has dealt with the reason in R8.
 .Lask:
-  mov rax, gs:[SOFT_RSEQ]
-  mov qword ptr [rax], 0  // as any preemption does, which a system call is not
+  ABORT_SEQUENCE
   mov gs:[SOFT_REQUEST], r8d
   RING_BELL
   mov edx, gs:[SOFT_SPINS]
