@@ -1,7 +1,6 @@
 """The programs whose recordings the decoding benchmark reads."""
 
 import random
-import shlex
 import subprocess
 from pathlib import Path
 
@@ -60,16 +59,6 @@ def record_commands(record: list[str]) -> dict[str, list[str]]:
         "server": ["sh", "-c", SERVER_JOB, "sh", *record],
         "compressor": [*record, "gzip", "-c", "map.ii", "map.ii", "map.ii", "map.ii", "map.ii"],
     }
-
-
-def boot_command(record: list[str], build: Path, rig: Path) -> list[str]:
-    """Records a boot of Debian's kernel on two vCPUs, which gives per-CPU streams."""
-    scripts = Path(__file__).resolve().parents[2] / "tests/rig"
-    subprocess.run([scripts / "prepare", rig], check=True, cwd=build)
-    Path(".guest").mkdir(exist_ok=True)
-    Path(".guest/script").write_text("true\n")
-    qemu = subprocess.check_output([scripts / "qemu-command", rig, "."], text=True)
-    return [*record[:-1], "--source", "qemu", "--", *shlex.split(qemu), "-smp", "2"]
 
 
 def write_inputs() -> None:

@@ -57,6 +57,8 @@ class Follower {
   // Takes the value of a MODE.Exec. Until forget_mode(), another with that value changes nothing.
   void set_mode(std::uint64_t mode);
   void forget_mode() { mode_ = no_address; }
+  // Takes the value of a CBR, and returns whether it has changed.
+  bool set_ratio(std::uint64_t ratio) { return std::exchange(ratio_, ratio) != ratio; }
   void report(Event event);
   void flush();
   void note_trace_bytes(std::size_t bytes) { memo_.note_counted_bytes(bytes); }
@@ -110,6 +112,7 @@ class Follower {
   Nanoseconds code_time_ = 0;
   Isa isa_ = Isa::x86_64;
   std::uint64_t mode_ = no_address;
+  std::uint64_t ratio_ = 0;
   std::array<std::uint64_t, 2> code_tags_ = {};  // for user and kernel addresses
 
   BatchCursor cursor_;

@@ -193,11 +193,12 @@ class Follower::Lane {
     return true;
   }
 
-  // Tracing nearly always resumes right after a TIP.PGD, and that needs no lookup.
+  // Tracing nearly always resumes right after a TIP.PGD, with its state restated, and that needs no
+  // lookup.
   void resume_after_disable() {
-    const bool same_mode =
-        token_->kind == PacketKind::mode_exec && token_->value == follower_.mode_;
-    const pt::Token* next = same_mode ? token_ + 1 : token_;
+    const pt::Token* next = token_;
+    if (next->kind == PacketKind::cbr && next->value == follower_.ratio_) ++next;
+    if (next->kind == PacketKind::mode_exec && next->value == follower_.mode_) ++next;
     ip_ = next->kind == PacketKind::tip_pge && next->outcomes_before == outcome_ ? next->value
                                                                                  : no_address;
     if (ip_ != no_address) token_ = next + 1;

@@ -58,8 +58,7 @@ void PacketRules::on_event_packet(const pt::Packet& packet) {
       if (!following()) apply_address_space();
       return;
     case PacketKind::cbr:
-      if (std::exchange(ratio_, packet.value) != packet.value)
-        report(event_of(EventKind::frequency, packet));
+      if (follower_.set_ratio(packet.value)) report(event_of(EventKind::frequency, packet));
       return;
     case PacketKind::stop:
       return report({.kind = EventKind::trace_stop});

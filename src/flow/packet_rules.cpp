@@ -262,7 +262,7 @@ void PacketRules::on_psb_packet(const pt::Packet& packet) {
       psb_.cpu.vmcs = packet.value;
       return;
     case PacketKind::cbr:
-      ratio_ = packet.value;
+      follower_.set_ratio(packet.value);
       return;
     case PacketKind::mode_tsx:
     case PacketKind::tsc:

@@ -116,7 +116,7 @@ class PacketRules {
   bool isa_from_psb_ = false;
   std::optional<bool> interrupt_flag_;
   bool event_trace_;
-  std::uint64_t ratio_ = 0;
+
   std::uint32_t block_type_ = 0;
   Address stopped_at_ = no_address;
 };
