@@ -7,10 +7,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Translation is the faster way once the stops at system calls take half of the time. What one
+// Translation is the faster way once the stops at system calls take a third of the time. What one
 // costs shows in the shortest time between two.
 constexpr auto stop_window = 100ms;
-constexpr std::chrono::nanoseconds most_for_a_stop = 40us;
+constexpr std::chrono::nanoseconds most_for_a_stop = 150us;  // with an idle vCPU to wake each way
 constexpr auto pause_after_failure = 2s;
 
 // Any other RANGE can be entered anywhere.
@@ -113,7 +113,7 @@ void Coasting::end(const Registers& registers) {
     stop_cost_ = most_for_a_stop;
   }
   stop_cost_ = std::min({stop_cost_, now - std::exchange(last_stop_, now), most_for_a_stop});
-  if (++stops_in_window_ * stop_cost_ > stop_window / 2) {
+  if (++stops_in_window_ * stop_cost_ > stop_window / 3) {
     wanted_ = false;
     not_before_ = now + pause_after_failure;
   }
