@@ -136,7 +136,7 @@ TEST_F(Damage, CausesNoCrashAndNoHang) { survive(200); }
 TEST_F(FullDamage, TenThousandTimesCausesNoCrashAndNoHang) { survive(10'000); }
 
 TEST_F(Damage, InsideTheTraceCostsOnlyTheStretchUpToTheNextPsb) {
-  output_of("hwtrace record -- ls / >/dev/null");
+  output_of("hwtrace record --psb-period 1 -- ls / >/dev/null");
   const std::string whole = read_file(path("hwtrace.data"));
   const recording::Recording recording = recording::open(text_bytes(whole), "");
   const Rope& trace = recording.streams.at(0).bytes;
