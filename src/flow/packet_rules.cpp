@@ -302,6 +302,11 @@ void PacketRules::on_psb_end() {
   } else if (was_following) {
     check(follower_.take(follower_.walk().to_address(address)));
   }
+  // What was waiting when the flow was lost may be damage, and must not reach past this point.
+  if (state_ != State::in_step) {
+    report_deferred();
+    pending_ = {};
+  }
   // No return is compressed across a PSB.
   follower_.forget_calls();
   pending_.unanchored = 0;
