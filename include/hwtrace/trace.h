@@ -29,6 +29,8 @@ class HWTRACE_API Trace {
 
   // What is wrong with the file though it opened, one line each.
   std::vector<std::string> warnings() const;
+  // The files that it was read from, and the programs and libraries that it names.
+  std::vector<std::string> files() const;
 
   const State& state() const { return *state_; }
 

@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/fail.h"
+#include "base/temporary_folder.h"
 #include "capture/known_program.h"
 #include "hwtrace/decoder.h"
 #include "hwtrace/doctor.h"
@@ -53,16 +54,6 @@ class KnownFlowCheck final : public FlowVisitor {
 
 }  // namespace
 
-SelftestFolder::SelftestFolder()
-    : path_(std::filesystem::temp_directory_path() / "hwtrace-selftest-XXXXXX") {
-  if (mkdtemp(path_.data()) == nullptr) fail_errno("cannot create {}", path_);
-}
-
-SelftestFolder::~SelftestFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
 SessionStatus finish_selftest(Session& session) {
   if (!session.wait_for(selftest_patience)) fail("the known program did not end");
   SessionStatus status = session.finish();
@@ -75,7 +66,7 @@ std::string run_selftest(const SourceType& source) {
   if (source.selftest) return source.selftest();
   if (source.name == "qemu") return run_qemu_selftest(source);
   const capture::KnownProgram program(selftest_rounds);
-  const SelftestFolder folder;
+  const TemporaryFolder folder;
   std::ofstream(folder / "known", std::ios::binary) << as_text(program.file());
   std::filesystem::permissions(folder / "known", std::filesystem::perms::owner_all);
 

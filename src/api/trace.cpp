@@ -1,3 +1,5 @@
+#include <set>
+
 #include "api/trace_state.h"
 #include "base/fail.h"
 #include "hwtrace/output.h"
@@ -30,6 +32,16 @@ Trace Trace::open(const std::string& path, const OpenOptions& options, WithoutTr
 Trace Trace::open(Bytes content, const OpenOptions& options) {
   return open_with(options, WithoutTrace::refuse,
                    [&] { return recording::open(content, "the buffer", options.trace); });
+}
+
+std::vector<std::string> Trace::files() const {
+  const recording::Recording& recording = state_->scene.recording();
+  std::set<std::string_view> paths(recording.paths.begin(), recording.paths.end());
+  for (const recording::Change& change : recording.changes) {
+    const auto* mapping = std::get_if<recording::FileMapping>(&change.what);
+    if (mapping != nullptr && mapping->path.starts_with('/')) paths.insert(mapping->path);
+  }
+  return {paths.begin(), paths.end()};
 }
 
 std::vector<std::string> Trace::warnings() const {

@@ -5,6 +5,7 @@
 
 #include "api/selftest.h"
 #include "base/fail.h"
+#include "base/temporary_folder.h"
 #include "capture/guest/exit_loop.h"
 #include "capture/guest/kvm_host.h"
 #include "capture/qemu/command_line.h"
@@ -94,7 +95,7 @@ Availability probe_kvm() {
 std::string run_kvm_selftest() {
   using capture::guest::ExitLoop;
   const bool own_buffer = capture::guest::kvm_mode() == pt::KvmMode::host_guest;
-  const SelftestFolder folder;
+  const TemporaryFolder folder;
   ExitLoop guest(own_buffer);
   Session session({.output = folder / "kvm.data", .pid = ::getpid(), .user = true, .kernel = true});
   // A longer wait each time moves the host's buffer-full interrupt across the way into the guest.
@@ -134,7 +135,7 @@ std::string run_kvm_selftest() { fail("the test guest needs an x86-64 Linux host
 }  // namespace
 
 std::string run_qemu_selftest(const SourceType& source) {
-  const SelftestFolder folder;
+  const TemporaryFolder folder;
   std::ofstream(folder / "firmware", std::ios::binary) << known_firmware_image();
   Session session(
       {.source = source.name,

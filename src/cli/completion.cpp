@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cli/descriptions.h"
+#include "cli/values.h"
 
 namespace hwtrace::cli {
 namespace {
@@ -38,7 +39,7 @@ std::string bash_case(const Command& command) {
       operand = reply;
       continue;
     }
-    for (const std::string& name : parts_of(option.names, ',')) {
+    for (const std::string& name : split_list(option.names)) {
       names += ' ' + name;
       if (option.arity == Arity::flag) continue;
       values += fmt::format("        {}) _hwtrace_reply {}; return ;;\n", name, reply);
@@ -72,7 +73,7 @@ std::string zsh_specifications(const Option& option) {
                                 ? ""
                                 : fmt::format(":{}:{}", zsh_text(option.value_name, ":"), action);
   std::string lines;
-  for (const std::string& name : parts_of(option.names, ',')) {
+  for (const std::string& name : split_list(option.names)) {
     lines += fmt::format(" \\\n      '{}{}[{}]{}'", many ? "*" : "", name,
                          zsh_text(option.help, "[]:\\"), value);
   }

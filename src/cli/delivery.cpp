@@ -88,28 +88,18 @@ class TerminalOutput : public Output {
   std::unique_ptr<Output> screen_;
 };
 
+// A perf.data, or Intel PT: in any of its forms, a sync point comes early.
 bool holds_recording(const std::string& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return false;
-  std::string magic(8, '\0');
-  std::ifstream(path).read(magic.data(), static_cast<std::streamsize>(magic.size()));
-  return magic == "PERFILE2";
+  std::string start(1 << 20, '\0');
+  std::ifstream(path).read(start.data(), static_cast<std::streamsize>(start.size()));
+  constexpr std::string_view sync_point =
+      "\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82";
+  return start.starts_with("PERFILE2") || start.find(sync_point) != std::string::npos;
 }
 
-// An input that is a folder stands for the files in it.
-void refuse_to_overwrite(const std::string& path, const std::vector<std::string>& inputs) {
-  namespace fs = std::filesystem;
+bool replaces_a_file(const Delivery& delivery) {
   std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) return;
-  for (const std::string& input : inputs) {
-    if (fs::equivalent(path, input == "-" ? "/dev/stdin" : input, ignored) ||
-        fs::equivalent(fs::canonical(path, ignored).parent_path(), input, ignored)) {
-      fail_usage("-o {} would overwrite an input; choose another name", printable(path));
-    }
-  }
-  if (holds_recording(path)) {
-    fail_usage("-o {} would overwrite a recording; choose another name", printable(path));
-  }
+  return delivery.path != "-" && std::filesystem::is_regular_file(delivery.path, ignored);
 }
 
 std::unique_ptr<Output> open_destination(const Delivery& delivery, ProgressLine& progress) {
@@ -158,9 +148,22 @@ void add_delivery_options(Command& command, Delivery& delivery) {
        flag_option("--no-pager", "Do not page on a terminal", delivery.pager, false)});
 }
 
+void refuse_to_overwrite(const Delivery& delivery, const std::vector<std::string>& inputs) {
+  if (!replaces_a_file(delivery)) return;
+  std::error_code ignored;
+  for (const std::string& input : inputs) {
+    if (std::filesystem::equivalent(delivery.path, input == "-" ? "/dev/stdin" : input, ignored)) {
+      fail_usage("-o {} would overwrite an input; choose another name", printable(delivery.path));
+    }
+  }
+}
+
 int deliver(const Delivery& delivery, const std::vector<std::string>& inputs,
             const std::function<Findings(Output&, const Progress&)>& answer) {
-  refuse_to_overwrite(delivery.path, inputs);
+  refuse_to_overwrite(delivery, inputs);
+  if (replaces_a_file(delivery) && holds_recording(delivery.path)) {
+    fail_usage("-o {} would overwrite a recording; choose another name", printable(delivery.path));
+  }
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   Findings findings;

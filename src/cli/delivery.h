@@ -20,10 +20,13 @@ struct Delivery {
 // -o, --strict, --color and --no-pager.
 void add_delivery_options(Command& command, Delivery& delivery);
 
+// Throws a UsageError if the answer would replace one of `inputs`.
+void refuse_to_overwrite(const Delivery& delivery, const std::vector<std::string>& inputs);
+
 using Progress = std::function<void(double)>;
 
 // Runs `answer`, prints its findings on standard error, and returns the exit status.
-// Refuses to write over any of `inputs`.
+// Refuses to write over a recording, or any of `inputs`.
 int deliver(const Delivery& delivery, const std::vector<std::string>& inputs,
             const std::function<Findings(Output&, const Progress&)>& answer);
 

@@ -19,7 +19,4 @@ std::string manual_page(const Command& command);
 std::string bash_completion(const std::vector<Command>& commands);
 std::string zsh_completion(const std::vector<Command>& commands);
 
-// The parts of `text` between separators.
-std::vector<std::string> parts_of(const std::string& text, char separator);
-
 }  // namespace hwtrace::cli

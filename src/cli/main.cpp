@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <utility>
 
 #include "cli/command.h"
 #include "cli/descriptions.h"
@@ -91,6 +92,10 @@ int run(int argc, char** argv) {
   if (argc < 2) {
     print_overview(std::cerr, commands);
     return 2;
+  }
+  std::string help_option = "--help";
+  if (argc == 3 && std::string_view(argv[1]) == "help") {
+    argv[1] = std::exchange(argv[2], help_option.data());
   }
   const std::string name = argv[1];
   if (name == "--help" || name == "-h" || name == "help") {

@@ -1,8 +1,7 @@
 #include <fmt/core.h>
 
-#include <sstream>
-
 #include "cli/descriptions.h"
+#include "cli/values.h"
 
 namespace hwtrace::cli {
 namespace {
@@ -70,20 +69,13 @@ std::string operands_of(const Command& command) {
 
 std::string option_entry(const Option& option) {
   std::string names;
-  for (const std::string& name : parts_of(option.names, ',')) {
+  for (const std::string& name : split_list(option.names)) {
     names += fmt::format("{}\\fB{}\\fR", names.empty() ? "" : ", ", roff(name));
   }
   return fmt::format(".TP\n{} \\fI{}\\fR\n{}\n", names, roff(option.value_name), roff(option.help));
 }
 
 }  // namespace
-
-std::vector<std::string> parts_of(const std::string& text, char separator) {
-  std::vector<std::string> parts;
-  std::istringstream stream(text);
-  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
-  return parts;
-}
 
 std::string overview_page(const std::vector<Command>& commands) {
   std::string page = page_heading("hwtrace", product_summary) +

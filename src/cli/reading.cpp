@@ -174,14 +174,30 @@ Option layout_option(RowFormat& rows) {
       {{"text", Layout::text}, {"tsv", Layout::tsv}, {"json", Layout::json}});
 }
 
-std::vector<std::string> inputs_of(const Reading& reading) {
-  std::vector<std::string> inputs = {reading.path};
-  for (const auto* files : {&reading.open.code.elf, &reading.open.code.raw}) {
-    for (const CodeFile& file : *files) inputs.push_back(file.path);
+std::vector<std::string> files_of(const CodeOptions& code) {
+  std::vector<std::string> paths = {code.kallsyms, code.guest_kallsyms};
+  for (const auto* files : {&code.elf, &code.raw}) {
+    for (const CodeFile& file : *files) paths.push_back(file.path);
   }
-  for (const GuestFile& guest : reading.open.guests) inputs.push_back(guest.path);
-  inputs.insert(inputs.end(), {reading.open.code.kallsyms, reading.open.code.guest_kallsyms});
-  return inputs;
+  return paths;
+}
+
+int run_reading(const Reading& reading,
+                const std::function<Findings(const Trace&, const Query&, Output&)>& answer) {
+  std::vector<std::string> inputs = files_of(reading.open.code);
+  inputs.push_back(reading.path);
+  return deliver(reading.delivery, inputs, [&](Output& out, const Progress& progress) {
+    const Trace trace = Trace::open(reading.path, reading.open, reading.without_trace);
+    if (!reading.delivery.path.empty()) refuse_to_overwrite(reading.delivery, trace.files());
+    Query query = reading.query;
+    query.progress = progress;
+    Findings findings = answer(trace, query, out);
+    const std::vector<std::string> warnings = trace.warnings();
+    findings.notes.insert(findings.notes.begin(), warnings.begin(), warnings.end());
+    // With more shards than work, some have none.
+    if (query.selection.shard_count > 1) findings.decoded = true;
+    return findings;
+  });
 }
 
 }  // namespace hwtrace::cli

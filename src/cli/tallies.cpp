@@ -117,8 +117,8 @@ Command merge_command() {
   add_delivery_options(command, merging->delivery);
   add_code_options(command, merging->code);
   command.run = [merging] {
-    std::vector<std::string> inputs = merging->parts;
-    for (const CodeFile& file : merging->code.elf) inputs.push_back(file.path);
+    std::vector<std::string> inputs = files_of(merging->code);
+    inputs.insert(inputs.end(), merging->parts.begin(), merging->parts.end());
     return deliver(merging->delivery, inputs, [&](Output& out, const Progress&) {
       return merge_parts(merging->parts, merging->code, merging->options, out);
     });

@@ -1,39 +1,24 @@
 #include "cli/values.h"
+#include "base/text.h"
 
 #include <unistd.h>
 
 #include <cctype>
-#include <charconv>
 #include <optional>
 
 namespace hwtrace::cli {
 namespace {
 
-bool has_hex_prefix(std::string_view text) {
-  return text.starts_with("0x") || text.starts_with("0X");
-}
-
-std::optional<std::uint64_t> digits_value(std::string_view text, int base) {
-  if (base == 16 && has_hex_prefix(text)) text.remove_prefix(2);
-  std::uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
-  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
-
 // A decimal number that may have a fraction, times its unit, exactly.
 std::optional<std::uint64_t> quantity_value(std::string_view text,
                                             const Choices<std::uint64_t>& units) {
   const std::string_view number = text.substr(0, text.find_first_not_of("0123456789."));
-  std::string suffix;
-  for (const unsigned char letter : text.substr(number.size())) {
-    if (letter != ' ') suffix += static_cast<char>(std::tolower(letter));
-  }
+  const std::string suffix = lowercase(trimmed(text.substr(number.size())));
   const auto unit = std::ranges::find(units, suffix, [](const auto& each) { return each.first; });
   std::string digits(number);
   const std::size_t point = std::min(digits.find('.'), digits.size());
   digits.erase(point, 1);
-  const auto mantissa = digits_value(digits, 10);
+  const auto mantissa = number_from(digits);
   if (unit == units.end() || !mantissa) return std::nullopt;
   __uint128_t value = __uint128_t{*mantissa} * unit->second;
   for (std::size_t i = point; i < digits.size(); ++i) value /= 10;
@@ -44,17 +29,15 @@ std::optional<std::uint64_t> quantity_value(std::string_view text,
 }  // namespace
 
 std::uint64_t parse_number(std::string_view text, std::uint64_t least, std::uint64_t most) {
-  const auto value = digits_value(text, has_hex_prefix(text) ? 16 : 10);
+  const auto value = number_from(text);
   if (!value || *value < least || *value > most) {
     fail_usage("'{}' is not a whole number from {} to {}", printable(text), least, most);
   }
   return *value;
 }
 
-bool is_address(std::string_view text) { return digits_value(text, 16).has_value(); }
-
 Address parse_address(std::string_view text) {
-  const auto value = digits_value(text, 16);
+  const auto value = number_from(text, 16);
   if (!value) fail_usage("'{}' is not a hex address such as 401000", printable(text));
   return *value;
 }
@@ -93,7 +76,7 @@ std::uint64_t parse_size(std::string_view text) {
 // A file whose own name ends in a colon and digits wins.
 CodeFile parse_code_file(const std::string& text) {
   const std::size_t colon = text.rfind(':');
-  if (colon == std::string::npos || !is_address(text.substr(colon + 1)) ||
+  if (colon == std::string::npos || !number_from(text.substr(colon + 1), 16) ||
       ::access(text.c_str(), F_OK) == 0) {
     return {text, std::nullopt};
   }
@@ -101,13 +84,10 @@ CodeFile parse_code_file(const std::string& text) {
 }
 
 std::vector<std::string> split_list(std::string_view text, char separator) {
-  std::vector<std::string> items(1);
-  for (const char letter : text) {
-    if (letter == separator) {
-      items.emplace_back();
-    } else if (letter != ' ') {
-      items.back() += letter;
-    }
+  std::vector<std::string> items;
+  for (std::size_t begin = 0, end = 0; begin <= text.size(); begin = end + 1) {
+    end = std::min(text.find(separator, begin), text.size());
+    items.emplace_back(trimmed(text.substr(begin, end - begin)));
   }
   return items;
 }

@@ -21,7 +21,6 @@ T parse_number(std::string_view text, T least = 0) {
   return static_cast<T>(parse_number(text, least, std::numeric_limits<T>::max()));
 }
 
-bool is_address(std::string_view text);
 Address parse_address(std::string_view text);       // hex, with or without 0x
 Nanoseconds parse_duration(std::string_view text);  // "1500", "200us", "1.5ms", "2s"
 std::uint64_t parse_size(std::string_view text);    // "4096", "64K", "16MiB", "1G"

@@ -235,6 +235,9 @@ class CoreSightDecoder final : public StreamDecoder {
 
   void take_range(Core& core, const Element& range) {
     if (range.st_addr >= range.en_addr) return;
+    if (range.en_addr - range.st_addr > CoreSightTree::longest_walk) {
+      return lose(core, GapReason::endless_loop, range.st_addr);
+    }
     if (core.waiting && !core.waiting->taken && core.waiting->end != range.st_addr) stop(core);
     release(core, range.st_addr);
     if (const auto at = std::exchange(core.interrupted_at, std::nullopt); at && core.following) {
@@ -275,6 +278,7 @@ class CoreSightDecoder final : public StreamDecoder {
   }
 
   void take(Core& core, const Element& element) {
+    if (element.elem_type == OCSD_GEN_TRC_ELEM_INSTR_RANGE && tree_->has_walked_too_far()) return;
     switch (element.elem_type) {
       case OCSD_GEN_TRC_ELEM_INSTR_RANGE:
         return take_range(core, element);
@@ -289,7 +293,9 @@ class CoreSightDecoder final : public StreamDecoder {
         }
         return;
       case OCSD_GEN_TRC_ELEM_ADDR_NACC:
-        return lose(core, GapReason::code_missing, element.st_addr);
+        return lose(core,
+                    tree_->has_walked_too_far() ? GapReason::endless_loop : GapReason::code_missing,
+                    element.st_addr);
       case OCSD_GEN_TRC_ELEM_I_RANGE_NOPATH:
         return lose(core, GapReason::data_lost, element.st_addr);
       case OCSD_GEN_TRC_ELEM_TRACE_ON:

@@ -12,6 +12,8 @@
 // Arm CoreSight, through OpenCSD.
 namespace hwtrace::flow {
 
+std::uint8_t arm_instruction_size(Bytes code, Isa isa);
+
 // The blocks and hops of Arm code that one Decoder has met.
 class ArmCode {
  public:

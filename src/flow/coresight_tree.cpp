@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bitset>
 #include <mutex>
+#include <utility>
 
 #include "base/fail.h"
 
@@ -12,6 +13,8 @@ namespace {
 using UnitKind = recording::TraceUnit::Kind;
 
 constexpr std::size_t frame_size = OCSD_DFRMTR_FRAME_SIZE;
+// OpenCSD's cache of code reads out of bounds for an address whose end wraps around.
+constexpr Address last_arm_code_address = ~Address{0} - 0x1000;
 constexpr std::size_t max_packet_text = 1024;
 
 // OpenCSD keeps its trees and kinds of decoder in lists that it does not lock.
@@ -32,6 +35,14 @@ std::bitset<128> trace_ids_in(Bytes frames) {
 ocsd_trace_protocol_t protocol_of(UnitKind kind) {
   if (kind == UnitKind::etm3) return OCSD_PROTOCOL_ETMV3;
   return kind == UnitKind::ptm ? OCSD_PROTOCOL_PTM : OCSD_PROTOCOL_ETMV4I;
+}
+
+// When its return stack runs empty, the ETMv4 decoder resets itself and goes on with what it has
+// freed. So it must halt instead, and be reset from outside.
+int decoder_flags_for(const recording::TraceUnit& unit) {
+  constexpr std::uint32_t return_stack = 1 << 12;
+  const bool halts = unit.kind >= UnitKind::etm4 && (unit.config & return_stack) != 0;
+  return OCSD_CREATE_FLG_FULL_DECODER | (halts ? OCSD_OPFLG_PKTDEC_HALT_BAD_PKTS : 0);
 }
 
 }  // namespace
@@ -57,7 +68,14 @@ CoreSightTree::CoreSightTree(const recording::Stream& stream, const recording::B
   }
   if (client.on_packet) return;
   ocsd_dt_set_gen_elem_outfn(tree_, take_element, this);
-  ocsd_dt_add_callback_trcid_mem_acc(tree_, 0, ~Address{0}, OCSD_MEM_SPACE_ANY, give_code, this);
+  forget_code();
+}
+
+// The decoders of a tree share one cache of code, which knows neither cores nor processes.
+void CoreSightTree::forget_code() {
+  ocsd_dt_remove_mem_acc(tree_, 0, OCSD_MEM_SPACE_ANY);
+  ocsd_dt_add_callback_trcid_mem_acc(tree_, 0, last_arm_code_address, OCSD_MEM_SPACE_ANY, give_code,
+                                     this);
 }
 
 CoreSightTree::~CoreSightTree() {
@@ -78,8 +96,9 @@ void CoreSightTree::add_decoder(const Unit& unit) {
   // The C API shows no packets of ETE, which is ETMv4 with a major version of 5.
   const bool is_ete = unit.kind == UnitKind::ete;
   const std::uint32_t version = is_ete ? 0x500 | (unit.architecture >> 12 & 0xf0) : id[1];
+  const std::uint32_t depth = std::min(id[8], Etm4Screen::deepest);
   const ocsd_etmv4_cfg etm4{
-      id[0],  version,     id[2],         id[8],
+      id[0],  version,     id[2],         depth,
       id[9],  id[10],      id[11],        id[12],
       id[13], unit.config, unit.trace_id, is_ete || may_authenticate ? ARCH_AA64 : ARCH_V8,
       profile};
@@ -87,15 +106,13 @@ void CoreSightTree::add_decoder(const Unit& unit) {
   if (unit.kind == UnitKind::etm3) decoder = {OCSD_BUILTIN_DCD_ETMV3, &etm3};
   if (unit.kind == UnitKind::ptm) decoder = {OCSD_BUILTIN_DCD_PTM, &ptm};
   const auto [name, config] = decoder;
-  const int flags = client_.on_packet ? OCSD_CREATE_FLG_PACKET_PROC : OCSD_CREATE_FLG_FULL_DECODER;
+  const int flags = client_.on_packet ? OCSD_CREATE_FLG_PACKET_PROC : decoder_flags_for(unit);
   unsigned char channel = 0;
   if (ocsd_dt_create_decoder(tree_, name, flags, config, &channel) != OCSD_OK) return;
   units_[unit.trace_id] = &unit;
-  const Source& source = sources_.emplace_back(Source{this, &unit, Etm4Screen(id[8] != 0)});
-  if (client_.on_packet || unit.kind >= UnitKind::etm4) {
-    ocsd_dt_attach_packet_callback(tree_, channel, OCSD_C_API_CB_PKT_MON,
-                                   reinterpret_cast<void*>(take_packet), &source);
-  }
+  const Source& source = sources_.emplace_back(Source{this, &unit, Etm4Screen(depth)});
+  ocsd_dt_attach_packet_callback(tree_, channel, OCSD_C_API_CB_PKT_MON,
+                                 reinterpret_cast<void*>(take_packet), &source);
 }
 
 const CoreSightTree::Unit* CoreSightTree::unit_with(std::uint8_t trace_id) const {
@@ -119,6 +136,7 @@ ocsd_datapath_resp_t CoreSightTree::take_element(const void* self, ocsd_trc_inde
   return tree.guarded([&] {
     const Unit* unit = tree.unit_with(trace_id);
     if (unit != nullptr) tree.client_.on_element(*unit, tree.burst_.offset + index, *element);
+    if (element->elem_type == OCSD_GEN_TRC_ELEM_PE_CONTEXT) tree.forget_code();
   });
 }
 
@@ -127,9 +145,7 @@ void CoreSightTree::take_packet(const void* source, ocsd_datapath_op_t operation
                                 const std::uint8_t* /*bytes*/) {
   if (operation != OCSD_OP_DATA) return;
   auto& from = *static_cast<Source*>(const_cast<void*>(source));
-  if (!from.tree->client_.on_packet) {
-    return from.screen.check(*static_cast<ocsd_etmv4_i_pkt*>(const_cast<void*>(packet)));
-  }
+  if (!from.tree->client_.on_packet) return from.tree->prepare_for(from, const_cast<void*>(packet));
   std::array<char, max_packet_text> text;
   text[0] = '\0';
   ocsd_pkt_str(protocol_of(from.unit->kind), packet, text.data(), text.size());
@@ -138,10 +154,19 @@ void CoreSightTree::take_packet(const void* source, ocsd_datapath_op_t operation
   });
 }
 
+void CoreSightTree::prepare_for(Source& source, void* packet) {
+  walked_ = 0;
+  if (std::exchange(speaker_, &source) != &source) forget_code();
+  if (source.unit->kind >= UnitKind::etm4)
+    source.screen.check(*static_cast<ocsd_etmv4_i_pkt*>(packet));
+}
+
 std::uint32_t CoreSightTree::give_code(const void* self, ocsd_vaddr_t address,
                                        ocsd_mem_space_acc_t /*space*/, std::uint8_t trace_id,
                                        std::uint32_t size, std::uint8_t* to) {
   auto& tree = *static_cast<CoreSightTree*>(const_cast<void*>(self));
+  tree.walked_ += size;
+  if (tree.has_walked_too_far()) return 0;
   std::size_t count = 0;
   tree.guarded([&] {
     const Unit* unit = tree.unit_with(trace_id);

@@ -17,6 +17,9 @@ class CoreSightTree {
  public:
   using Unit = recording::TraceUnit;
 
+  // The bytes of code that one packet can stand for.
+  static constexpr std::uint64_t longest_walk = 1 << 20;
+
   // Set `on_packet` to list packets, or the next two to decode them. Offsets are the stream's.
   struct Client {
     std::function<void(const Unit&, std::uint64_t offset, std::string_view text)> on_packet;
@@ -34,6 +37,8 @@ class CoreSightTree {
 
   // Decodes about `size` more bytes. Returns false once the burst has been given whole.
   bool feed(std::size_t size);
+  // Whether the code was cut off at `longest_walk`, so that the latest packet's elements are wrong.
+  bool has_walked_too_far() const { return walked_ > longest_walk; }
 
  private:
   struct Source {
@@ -43,6 +48,8 @@ class CoreSightTree {
   };
 
   void add_decoder(const Unit& unit);
+  void forget_code();
+  void prepare_for(Source& source, void* packet);
   const Unit* unit_with(std::uint8_t trace_id) const;
   ocsd_datapath_resp_t process(ocsd_datapath_op_t operation, Bytes bytes = {},
                                std::uint32_t* used = nullptr);
@@ -65,6 +72,8 @@ class CoreSightTree {
   dcd_tree_handle_t tree_ = nullptr;
   std::deque<Source> sources_;
   std::array<const Unit*, 128> units_{};  // by trace id
+  const Source* speaker_ = nullptr;       // of the latest packet
+  std::uint64_t walked_ = 0;
   std::exception_ptr failure_;
 };
 

@@ -6,20 +6,13 @@
 #include "base/mapped_file.h"
 
 namespace hwtrace::image {
-namespace {
-
-ElfModule::DebugLocator debug_locator(const FileFinder& finder, const std::string& path) {
-  return [&finder, path](const ElfFile& file) { return finder.find_debug_file(file, path); };
-}
-
-}  // namespace
 
 const ElfModule& Catalog::recorded_file(const FileFinder& finder, const WantedFile& wanted) {
   const ElfModule*& module = files_[{&finder, wanted.path, std::string(as_text(wanted.build_id))}];
   if (module == nullptr) {
     module = &make<ElfModule>(
         wanted.path, wanted.build_id, [&finder, wanted] { return finder.find_code(wanted); },
-        debug_locator(finder, wanted.path));
+        finder);
   }
   return *module;
 }
@@ -28,7 +21,7 @@ const ElfModule& Catalog::given_file(const FileFinder& finder,
                                      std::shared_ptr<const ElfFile> file) {
   const std::string path = file->name();
   return make<ElfModule>(
-      path, Bytes{}, [file = std::move(file)] { return file; }, debug_locator(finder, path));
+      path, Bytes{}, [file = std::move(file)] { return file; }, finder);
 }
 
 const LazyMapping& Catalog::file_mapping(const ElfModule& module, Address start, Address end,

@@ -1,8 +1,10 @@
 #include "image/debug_info.h"
 
 #include <dwarf.h>
+#include <elfutils/libdwelf.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <utility>
 
@@ -57,13 +59,15 @@ bool has_dwarf(const ElfFile& file) {
   return file.section(".debug_info") != nullptr || file.section(".zdebug_info") != nullptr;
 }
 
-DebugInfo::DebugInfo(const ElfFile& file)
-    : file_(file), dwarf_(dwarf_begin_elf(file.handle(), DWARF_C_READ, nullptr), dwarf_end) {
+DebugInfo::DebugInfo(const ElfFile& file, const FileFinder& finder)
+    : finder_(finder),
+      file_(file),
+      dwarf_(dwarf_begin_elf(file.handle(), DWARF_C_READ, nullptr), dwarf_end) {
   for (const Section& section : file_.sections()) {
     if (section.executable) code_.push_back({section.address, section.address + section.size});
   }
   std::ranges::sort(code_, {}, &Extent::start);
-  if (dwarf_ == nullptr) return;
+  if (dwarf_ == nullptr || !attach_shared_dwarf()) return;
   // Clang writes no .debug_aranges, so the units are indexed by their own ranges.
   Unit unit{};
   std::uint8_t type = 0;
@@ -75,6 +79,41 @@ DebugInfo::DebugInfo(const ElfFile& file)
     units_.push_back(unit);
   }
   std::ranges::stable_sort(extents_, {}, &Extent::start);
+}
+
+// Unless it is given that file, libdw opens whatever lies at the path that the DWARF names.
+bool DebugInfo::attach_shared_dwarf() {
+  const char* path = nullptr;
+  const void* id = nullptr;
+  const ssize_t id_size = dwelf_dwarf_gnu_debugaltlink(dwarf_.get(), &path, &id);
+  if (id_size <= 0) return true;
+  shared_file_ = finder_.find_shared_dwarf(
+      file_, path, {static_cast<const std::uint8_t*>(id), static_cast<std::size_t>(id_size)});
+  if (shared_file_ == nullptr) {
+    std::error_code ignored;
+    return !std::filesystem::exists(path, ignored);
+  }
+  shared_dwarf_.reset(dwarf_begin_elf(shared_file_->handle(), DWARF_C_READ, nullptr));
+  // That file must not lead on to a third.
+  if (shared_dwarf_ == nullptr ||
+      dwelf_dwarf_gnu_debugaltlink(shared_dwarf_.get(), &path, &id) > 0) {
+    return false;
+  }
+  dwarf_setalt(dwarf_.get(), shared_dwarf_.get());
+  return true;
+}
+
+// libdw cannot be given a .dwo file, but only be let to open it.
+bool DebugInfo::may_open_split_file(Dwarf_Die& unit) const {
+  Dwarf_Attribute attribute;
+  const auto own_text = [&](unsigned name) {
+    const char* text = dwarf_formstring(dwarf_attr(&unit, name, &attribute));
+    return std::filesystem::path(text != nullptr ? text : "");
+  };
+  return std::ranges::all_of(std::array{DW_AT_dwo_name, DW_AT_GNU_dwo_name}, [&](unsigned name) {
+    const std::filesystem::path file = own_text(name);
+    return file.empty() || finder_.is_safe_to_open(own_text(DW_AT_comp_dir) / file);
+  });
 }
 
 const DebugInfo::Extent* DebugInfo::extent_at(const std::vector<Extent>& extents, Address address) {
@@ -97,7 +136,9 @@ void DebugInfo::add_extents(Dwarf_Die& die, std::size_t index, std::vector<Exten
 DebugInfo::Unit& DebugInfo::indexed(Unit& unit) const {
   if (std::exchange(unit.is_indexed, true)) return unit;
   Dwarf_Die split{};
-  dwarf_cu_info(unit.die.cu, nullptr, nullptr, nullptr, &split, nullptr, nullptr, nullptr);
+  if (may_open_split_file(unit.die)) {
+    dwarf_cu_info(unit.die.cu, nullptr, nullptr, nullptr, &split, nullptr, nullptr, nullptr);
+  }
   if (split.addr != nullptr) unit.content = split;
   walk_dies(unit.content, [&](Dwarf_Die& die) {
     const int tag = dwarf_tag(&die);

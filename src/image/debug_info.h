@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "image/elf_file.h"
+#include "image/file_finder.h"
 #include "image/module.h"
 
 namespace hwtrace::image {
@@ -16,7 +17,7 @@ bool has_dwarf(const ElfFile& file);
 // Module describes the results.
 class DebugInfo {
  public:
-  explicit DebugInfo(const ElfFile& file);
+  DebugInfo(const ElfFile& file, const FileFinder& finder);
 
   std::optional<SourceLine> line_at(Address address);
   std::vector<SourceFrame> frames_at(Address address);
@@ -39,6 +40,8 @@ class DebugInfo {
   };
 
   static const Extent* extent_at(const std::vector<Extent>& extents, Address address);
+  bool attach_shared_dwarf();
+  bool may_open_split_file(Dwarf_Die& unit) const;
   bool is_code(Address address) const;
   void add_extents(Dwarf_Die& die, std::size_t index, std::vector<Extent>& extents) const;
   Unit& indexed(Unit& unit) const;
@@ -47,8 +50,13 @@ class DebugInfo {
   SourceLine call_site_of(Unit& unit, Dwarf_Die& inlined);
   SourceFunction describe(Unit& unit, Dwarf_Die& function);
 
+  using Handle = std::unique_ptr<Dwarf, int (*)(Dwarf*)>;
+
+  const FileFinder& finder_;
   const ElfFile& file_;
-  std::unique_ptr<Dwarf, int (*)(Dwarf*)> dwarf_;
+  std::shared_ptr<const ElfFile> shared_file_;
+  Handle shared_dwarf_{nullptr, dwarf_end};
+  Handle dwarf_;
   std::vector<Unit> units_;
   std::vector<Extent> extents_;
   std::vector<Extent> code_;

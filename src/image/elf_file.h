@@ -53,6 +53,7 @@ class ElfFile final : public Code {
   }
 
   const std::string& name() const { return name_; }
+  bool name_is_its_path() const { return copy_.empty(); }
   // libelf and libdw are not safe to use from several threads; all else here is.
   Elf* handle() const { return elf_.get(); }
   std::mutex& libelf_mutex() const { return mutex_; }

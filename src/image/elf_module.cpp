@@ -12,11 +12,11 @@
 namespace hwtrace::image {
 
 ElfModule::ElfModule(std::string path, Bytes recorded_build_id, Locator locator,
-                     DebugLocator debug_locator)
+                     const FileFinder& finder)
     : TableModule(
           std::move(path), [this](SymbolTable& table) { load_symbols(table); }, recorded_build_id),
       locator_(std::move(locator)),
-      debug_locator_(std::move(debug_locator)) {}
+      finder_(finder) {}
 
 ElfModule::~ElfModule() = default;
 
@@ -34,7 +34,7 @@ const ElfFile* ElfModule::file() const {
 const ElfFile* ElfModule::debug_file() const {
   std::call_once(debug_located_, [this] {
     if (file() == nullptr) return;
-    if (!has_dwarf(*file_)) debug_file_ = debug_locator_(*file_);
+    if (!has_dwarf(*file_)) debug_file_ = finder_.find_debug_file(*file_, path());
     if (debug_file_ == nullptr) debug_file_ = file_;
   });
   return debug_file_.get();
@@ -58,7 +58,7 @@ template <typename Ask>
 auto ElfModule::with_dwarf(Ask ask) const {
   if (debug_file() == nullptr) return decltype(ask(*dwarf_)){};
   const std::scoped_lock lock(file_->libelf_mutex());
-  if (dwarf_ == nullptr) dwarf_ = std::make_unique<DebugInfo>(*debug_file_);
+  if (dwarf_ == nullptr) dwarf_ = std::make_unique<DebugInfo>(*debug_file_, finder_);
   return ask(*dwarf_);
 }
 
@@ -141,9 +141,9 @@ Address ElfModule::base() const {
 }
 
 std::unique_ptr<Module> open_elf(const std::string& path) {
+  static const FileFinder this_machine;
   return std::make_unique<ElfModule>(
-      path, Bytes{}, [file = std::make_shared<const ElfFile>(path)] { return file; },
-      [](const ElfFile& file) { return FileFinder().find_debug_file(file, file.name()); });
+      path, Bytes{}, [file = std::make_shared<const ElfFile>(path)] { return file; }, this_machine);
 }
 
 }  // namespace hwtrace::image

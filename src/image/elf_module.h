@@ -11,16 +11,16 @@
 namespace hwtrace::image {
 
 class DebugInfo;
+class FileFinder;
 
 // An executable or library that is looked for on first use. As Code, its offsets are the file's.
 class ElfModule final : public TableModule, public Code {
  public:
   // Gives the file, or throws an Error that says why it is missing and what supplies it.
   using Locator = std::function<std::shared_ptr<const ElfFile>()>;
-  // Gives the separate file with its symbols and DWARF, or null.
-  using DebugLocator = std::function<std::shared_ptr<const ElfFile>(const ElfFile&)>;
 
-  ElfModule(std::string path, Bytes recorded_build_id, Locator locator, DebugLocator debug_locator);
+  // `finder` gives the separate files with its symbols and DWARF, and must outlive this.
+  ElfModule(std::string path, Bytes recorded_build_id, Locator locator, const FileFinder& finder);
   ~ElfModule() override;
 
   const ElfFile* file() const;  // null if it is missing
@@ -50,7 +50,7 @@ class ElfModule final : public TableModule, public Code {
   auto with_dwarf(Ask ask) const;
 
   Locator locator_;
-  DebugLocator debug_locator_;
+  const FileFinder& finder_;
   mutable std::once_flag located_, debug_located_, pads_read_, imports_read_;
   mutable std::shared_ptr<const ElfFile> file_, debug_file_;
   mutable std::string failure_;

@@ -216,16 +216,40 @@ Bytes FileFinder::read_data(const std::string& path, std::shared_ptr<const void>
   }
 }
 
+bool FileFinder::is_safe_to_open(const std::string& path) const {
+  std::error_code error;
+  if (!fs::exists(path, error)) return true;
+  const auto local = local_path(path);
+  return local && fs::is_regular_file(path, error) && fs::equivalent(path, *local, error);
+}
+
+std::shared_ptr<const ElfFile> FileFinder::find_installed_debug_file(Bytes build_id) const {
+  if (build_id.empty()) return nullptr;
+  const std::string packaged = "/usr/lib/debug/" + build_id_path(build_id) + ".debug";
+  for (const auto& candidate : {local_path(packaged), std::optional(packaged),
+                                std::optional(cached_path(build_id, "debug"))}) {
+    if (auto found = try_build(candidate, build_id)) return found;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<const ElfFile> FileFinder::find_shared_dwarf(const ElfFile& user,
+                                                             const std::string& path,
+                                                             Bytes build_id) const {
+  if (auto found = find_installed_debug_file(build_id)) return found;
+  std::string_view home = user.name();
+  if (user.name_is_its_path() && home.starts_with(places_.root)) {
+    home.remove_prefix(places_.root.size());
+  }
+  if (auto found = try_build(local_path(fs::path(home).parent_path() / path), build_id))
+    return found;
+  return try_build(ask_debuginfod("debuginfod_find_debuginfo", build_id), build_id);
+}
+
 std::shared_ptr<const ElfFile> FileFinder::find_debug_file(const ElfFile& file,
                                                            const std::string& path) const {
   const Bytes build_id = file.build_id();
-  if (!build_id.empty()) {
-    const std::string packaged = "/usr/lib/debug/" + build_id_path(build_id) + ".debug";
-    for (const auto& candidate : {local_path(packaged), std::optional(packaged),
-                                  std::optional(cached_path(build_id, "debug"))}) {
-      if (auto found = try_build(candidate, build_id)) return found;
-    }
-  }
+  if (auto found = find_installed_debug_file(build_id)) return found;
   GElf_Word checksum = 0;
   const char* link = [&] {
     const std::scoped_lock lock(file.libelf_mutex());
@@ -234,9 +258,12 @@ std::shared_ptr<const ElfFile> FileFinder::find_debug_file(const ElfFile& file,
   if (link != nullptr) {
     const fs::path name = fs::path(link).filename();
     const std::string folder = fs::path(path).parent_path();
-    for (const auto& candidate : {resolve_under(fs::absolute(file.name()).parent_path(), name),
-                                  local_path(folder / name), local_path(folder / (".debug" / name)),
-                                  local_path(("/usr/lib/debug/" + folder) / name)}) {
+    const auto beside = file.name_is_its_path()
+                            ? resolve_under(fs::absolute(file.name()).parent_path(), name)
+                            : std::nullopt;
+    for (const auto& candidate :
+         {beside, local_path(folder / name), local_path(folder / (".debug" / name)),
+          local_path(("/usr/lib/debug/" + folder) / name)}) {
       auto found = try_build(candidate, build_id);
       if (found == nullptr) continue;
       const Bytes bytes = found->bytes_at(0);

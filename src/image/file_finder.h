@@ -48,6 +48,11 @@ class FileFinder {
   // The separate file with the symbols and DWARF of `file`, recorded as `path`; or null.
   std::shared_ptr<const ElfFile> find_debug_file(const ElfFile& file,
                                                  const std::string& path) const;
+  // The file of DWARF that several share, after dwz, or null. `path` may be relative to `user`.
+  std::shared_ptr<const ElfFile> find_shared_dwarf(const ElfFile& user, const std::string& path,
+                                                   Bytes build_id) const;
+  // Whether a library that knows neither roots nor FIFOs may be left to open a recorded path.
+  bool is_safe_to_open(const std::string& path) const;
   // Where a recorded path is on this machine, if it exists.
   std::optional<std::string> local_path(const std::string& path) const;
   // The content of a recorded path that is no program, such as a JIT's; empty if there is none.
@@ -57,6 +62,7 @@ class FileFinder {
   static std::string cached_path(Bytes build_id, std::string_view name);
 
  private:
+  std::shared_ptr<const ElfFile> find_installed_debug_file(Bytes build_id) const;
   std::shared_ptr<const ElfFile> find_at_hand(const std::string& path, Bytes build_id) const;
 
   Places places_;

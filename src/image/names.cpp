@@ -14,9 +14,13 @@ namespace {
 constexpr std::size_t max_mangled_size = 4096;
 constexpr std::size_t max_demangled_size = 16384;
 
+struct NameIsFull {};
+
+// Stops the demangler by throwing, since a short name can stand for years of output.
 void append_demangled(const char* text, std::size_t size, void* to) {
   auto& name = *static_cast<std::string*>(to);
   name.append(text, std::min(size, max_demangled_size - name.size()));
+  if (name.size() == max_demangled_size) throw NameIsFull();
 }
 
 }  // namespace
@@ -43,9 +47,12 @@ std::string demangle(std::string_view linkage_name) {
   // Rust's older names are also valid C++ names, so it goes first.
   for (const auto demangler : {rust_demangle_callback, cplus_demangle_v3_callback}) {
     std::string name;
-    if (demangler(stem.c_str(), DMGL_ANSI, append_demangled, &name) != 0) {
-      return name.append(linkage_name.substr(stem.size()));
+    try {
+      if (demangler(stem.c_str(), DMGL_ANSI, append_demangled, &name) == 0) continue;
+    } catch (const NameIsFull&) {
+      return name;
     }
+    return name.append(linkage_name.substr(stem.size()));
   }
   return std::string(linkage_name);
 }

@@ -1,12 +1,14 @@
 # libhwtrace.so, and what finds it. The command links the layers themselves, and starts faster so.
 add_library(hwtrace_library SHARED)
 add_library(hwtrace::hwtrace ALIAS hwtrace_library)
-foreach(layer IN ITEMS base x86 pt image recording capture flow analysis output api)
+# These layers define public symbols. The others come from their archives, which export nothing.
+foreach(layer IN ITEMS base capture output api)
   target_sources(hwtrace_library PRIVATE $<TARGET_OBJECTS:hwtrace_${layer}>)
 endforeach()
 target_link_libraries(hwtrace_library PRIVATE hwtrace_api)
 target_link_options(hwtrace_library PRIVATE
-  -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--as-needed,--gc-sections)
+  -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  -Wl,--exclude-libs=ALL,--as-needed,--gc-sections,--no-undefined)
 target_include_directories(hwtrace_library INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(hwtrace_library INTERFACE cxx_std_20)

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "analysis/code.h"
+#include "flow/coresight.h"
 #include "hwtrace/output.h"
 #include "x86/instruction.h"
 
@@ -36,9 +37,7 @@ std::string CodePlace::instruction_text(Isa isa) const {
   const auto code = analysis::read_code(*mapping, address, x86::max_instruction_size);
   if (analysis::is_x86(isa)) return x86::disassemble(code, address, isa);
   const std::size_t unit = isa == Isa::t32 ? 2 : 4;
-  constexpr std::uint8_t first_wide_thumb = 0xe8;
-  const std::size_t size =
-      isa == Isa::t32 && code.size() >= 2 && code[1] < first_wide_thumb ? 2 : 4;
+  const std::size_t size = flow::arm_instruction_size(code, isa);
   if (code.size() < size) return "(bad)";
   std::string encoding = ".inst 0x";
   for (std::size_t i = 0; i < size; ++i) encoding += fmt::format("{:02x}", code[i ^ (unit - 1)]);

@@ -5,22 +5,16 @@
 
 #include "base/fail.h"
 #include "base/unique_fd.h"
+#include "base/write_all.h"
 #include "hwtrace/output.h"
 
 namespace hwtrace {
 namespace {
 
 void write_whole(int descriptor, std::string_view bytes, const std::string& name) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
-    if (written >= 0) {
-      bytes.remove_prefix(static_cast<std::size_t>(written));
-    } else if (errno == EPIPE) {
-      throw OutputClosed(name + " was closed");
-    } else if (errno != EINTR) {
-      fail_errno("cannot write {}", name);
-    }
-  }
+  if (write_all(descriptor, bytes)) return;
+  if (errno == EPIPE) throw OutputClosed(name + " was closed");
+  fail_errno("cannot write {}", name);
 }
 
 class DescriptorOutput : public Output {

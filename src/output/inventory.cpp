@@ -1,5 +1,7 @@
 #include "output/inventory.h"
 
+#include <fmt/format.h>
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -21,15 +23,7 @@ std::string trace_kind_text(const recording::Stream& stream) {
   std::set<std::string_view> kinds;
   for (const auto& unit : *stream.coresight.units)
     kinds.insert(names[static_cast<std::size_t>(unit.kind)]);
-  std::string text = "CoreSight";
-  for (const std::string_view kind : kinds) text.append(" ").append(kind);
-  return text;
-}
-
-std::string joined(const auto& words, std::string_view separator) {
-  std::string text;
-  for (const auto& word : words) text.append(text.empty() ? "" : separator).append(word);
-  return text;
+  return fmt::format("CoreSight{}{}", kinds.empty() ? "" : " ", fmt::join(kinds, " "));
 }
 
 void add_facts(const Recording& recording, Inventory& inventory) {
@@ -41,8 +35,8 @@ void add_facts(const Recording& recording, Inventory& inventory) {
   if (const auto* source = recording.note(NoteKind::source)) add("source", source->text);
   std::set<std::string> kinds;
   for (const recording::Stream& stream : recording.streams) kinds.insert(trace_kind_text(stream));
-  add("trace", kinds.empty() ? "none" : joined(kinds, ", "));
-  add("command", joined(recording.command_line, " "));
+  add("trace", kinds.empty() ? "none" : fmt::to_string(fmt::join(kinds, ", ")));
+  add("command", fmt::to_string(fmt::join(recording.command_line, " ")));
   if (const auto host = recording.machines.find(0); host != recording.machines.end()) {
     add("host", host->second.hostname);
     add("kernel", host->second.os_release);

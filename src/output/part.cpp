@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/cursor.h"
+#include "output/source_files.h"
 #include "output/text_buffer.h"
 
 // After its first line a part is a row of little-endian values, and ends with their CRC-32. Lists
@@ -132,9 +133,7 @@ class PartReader {
   Cursor in_;
 };
 
-bool is_plain_text(std::string_view text) {
-  return std::ranges::none_of(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7f; });
-}
+bool is_plain_text(std::string_view text) { return printable_source(text) == text; }
 
 bool is_sound(const Counts& counts) {
   const auto is_module = [&](std::uint32_t number) { return number < counts.modules.size(); };

@@ -7,6 +7,7 @@
 #include "analysis/code.h"
 #include "base/bytes.h"
 #include "base/paths.h"
+#include "base/text.h"
 #include "hwtrace/output.h"
 
 namespace hwtrace::output {
@@ -51,8 +52,7 @@ SourceFiles::File SourceFiles::read(const std::string& path) const {
     return {};
   }
   for (std::string_view rest = as_text(file.bytes->bytes()); !rest.empty();) {
-    std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
+    std::string_view line = take_line(rest);
     if (line.ends_with('\r')) line.remove_suffix(1);
     file.lines.push_back(line);
   }

@@ -3,6 +3,7 @@
 #include <ini.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/bytes.h"
 #include "base/fail.h"
@@ -119,7 +120,10 @@ class SnapshotReader {
     if (snapshot.section("device_list").size() > limit::trace_units) {
       fail("{} is past the limit of {} devices", recording_.name, limit::trace_units);
     }
-    for (const auto& [key, file] : snapshot.section("device_list")) add_device(load_ini(file));
+    std::set<std::string> listed;
+    for (const auto& [key, file] : snapshot.section("device_list")) {
+      if (listed.insert(path_of(file)).second) add_device(load_ini(file));
+    }
     if (const std::uint64_t hertz = trace.number("timestamp", "frequency", 0))
       recording_.rate = rate_of(hertz);
     std::map<std::string, std::string> buffers;  // the section of each

@@ -63,6 +63,7 @@ void add_guest(Recording& host, const GuestFile& file) {
   move_items(guest.build_ids, host.build_ids, relabel);
   move_items(guest.files, host.files, relabel);
   move_items(guest.warnings, host.warnings, [](std::string&) {});
+  move_items(guest.paths, host.paths, [](std::string&) {});
   move_items(guest.storage, host.storage, [](const auto&) {});
   host.machines[file.machine] = guest.machines[0];
   host.file_bytes += guest.file_bytes;

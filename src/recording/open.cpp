@@ -8,8 +8,11 @@
 
 #include "base/bytes.h"
 #include "base/fail.h"
+#include "base/helper_process.h"
 #include "base/mapped_file.h"
+#include "base/temporary_folder.h"
 #include "base/text.h"
+#include "base/write_all.h"
 #include "pt/sync.h"
 #include "recording/limits.h"
 #include "recording/readers.h"
@@ -36,18 +39,15 @@ Bytes load_descriptor(Recording& recording, int fd) {
     return keep_mapped(recording, std::make_shared<const MappedFile>(fd, recording.name));
   }
   if (::isatty(fd) != 0) fail("{} is a terminal; name a recording, or pipe one in", recording.name);
-  const char* folder = std::getenv("TMPDIR");
-  std::string path = std::string(folder != nullptr ? folder : "/tmp") + "/hwtrace-XXXXXX";
-  const UniqueFd spool(::mkostemp(path.data(), O_CLOEXEC));
-  if (!spool) fail_errno("cannot create {} (TMPDIR chooses its folder)", path);
-  ::unlink(path.c_str());
+  // The folder goes at once, so that a killed process leaves nothing behind.
+  const UniqueFd spool(
+      ::open((TemporaryFolder() / "input").c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0600));
+  if (!spool) fail_errno("cannot create a temporary copy of {}", recording.name);
   std::vector<char> chunk(spool_chunk_size);
-  for (ssize_t size = 0; (size = ::read(fd, chunk.data(), chunk.size())) != 0;) {
-    if (size < 0 && errno != EINTR) fail_errno("cannot read {}", recording.name);
-    for (ssize_t done = 0, written = 0; done < size; done += written) {
-      written = ::write(spool.get(), &chunk[done], size - done);
-      if (written < 0)
-        fail_errno("cannot keep {} in {} (TMPDIR chooses its folder)", recording.name, path);
+  while (const ssize_t size = receive(fd, chunk.data(), chunk.size())) {
+    if (size < 0) fail_errno("cannot read {}", recording.name);
+    if (!write_all(spool.get(), {chunk.data(), static_cast<std::size_t>(size)})) {
+      fail_errno("cannot keep a temporary copy of {} (TMPDIR chooses its folder)", recording.name);
     }
   }
   return keep_mapped(recording, std::make_shared<const MappedFile>(spool.get(), recording.name));
@@ -184,15 +184,18 @@ Recording finished(Recording recording, const RawTraceOptions& options) {
 }  // namespace
 
 Bytes load_file(Recording& recording, const std::string& path) {
+  recording.paths.push_back(path);
   return keep_mapped(recording, MappedFile::open(path));
 }
 
-std::string_view load_text(Recording& recording, const std::string& path) {
-  const Bytes bytes = load_file(recording, path);
-  if (bytes.size() > limit::text_file_bytes) {
+std::string load_text(Recording& recording, const std::string& path) {
+  const auto file = MappedFile::open(path);
+  if (file->bytes().size() > limit::text_file_bytes) {
     fail("{} is past the limit of {} bytes for a text file", path, limit::text_file_bytes);
   }
-  return recording.keep(plain_text(bytes));
+  recording.paths.push_back(path);
+  recording.file_bytes += file->bytes().size();
+  return plain_text(file->bytes());
 }
 
 Recording open(const std::string& path, const RawTraceOptions& options) {

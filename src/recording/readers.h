@@ -7,8 +7,8 @@ namespace hwtrace::recording {
 
 // Maps a regular file for as long as `recording` lives.
 Bytes load_file(Recording& recording, const std::string& path);
-// The same, as plain_text().
-std::string_view load_text(Recording& recording, const std::string& path);
+// A copy of one, as plain_text().
+std::string load_text(Recording& recording, const std::string& path);
 
 bool is_perf_data(Bytes content);
 // `folder` is that of the directory form, or empty.

@@ -108,6 +108,7 @@ struct Recording {
   std::string_view cpu_description;
   std::vector<std::string_view> command_line;
   std::map<std::uint32_t, std::uint64_t> record_counts;  // of a perf.data, by type
+  std::vector<std::string> paths;                        // of the files that it was read from
   std::uint64_t file_bytes = 0;
 
   std::vector<std::shared_ptr<const void>> storage;  // owns what the views point into

@@ -190,7 +190,7 @@ void read_simple_pt_files(Recording& recording, const std::string& prefix) {
   const auto text_of = [&](const std::string& path) {
     std::error_code error;
     if (!std::filesystem::exists(path, error)) return std::string_view{};
-    const std::string_view text = load_text(recording, path);
+    const std::string_view text = recording.keep(load_text(recording, path));
     if (text.empty()) recording.warnings.push_back(path + " is empty");
     return text;
   };

@@ -1,10 +1,13 @@
+// Any bytes as a recording, through its sideband, the code that it names and one command.
+
 #include "reading.h"
 
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
   using namespace hwtrace;
   // The input chooses paths, so they are looked up where there is nothing.
-  test::read_all_of([&] {
-    return Trace::open(Bytes(data, size), {.code = {.sysroot = test::scratch_folder()}});
-  });
+  const OpenOptions options{.code = {.sysroot = test::scratch_folder()}};
+  test::answer(Trace::open(Bytes(data, size), options), size);
+  return 0;
+} catch (const hwtrace::Error&) {
   return 0;
 }

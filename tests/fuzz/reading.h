@@ -1,10 +1,12 @@
 #pragma once
 
-#include <cstdlib>
-#include <filesystem>
+#include <array>
+#include <functional>
 
+#include "base/temporary_folder.h"
 #include "hwtrace/answers.h"
 #include "hwtrace/info.h"
+#include "hwtrace/packets.h"
 
 namespace hwtrace::test {
 
@@ -15,31 +17,27 @@ class Discarded final : public Output {
 
 // Empty at first, and removed at exit.
 inline const std::string& scratch_folder() {
-  static const struct Folder {
-    Folder() : path(std::filesystem::temp_directory_path() / "hwtrace-fuzz-XXXXXX") {
-      if (mkdtemp(path.data()) == nullptr) std::abort();
-    }
-    ~Folder() {
-      std::error_code ignored;
-      std::filesystem::remove_all(path, ignored);
-    }
-    std::string path;
-  } folder;
-  return folder.path;
+  static const TemporaryFolder folder;
+  return folder.path();
 }
 
-// Takes a recording through the sideband, the code that it names and its decoder.
-// Only an Error may come of it.
-template <typename Open>
-void read_all_of(Open open) try {
-  const Trace trace = open();
+// Runs one of the reading commands, chosen by any number. Only an Error may come of it.
+inline void answer(const Trace& trace, std::size_t command) {
   Query query;
   query.threads = 1;
   Discarded out;
-  write_info(trace, query, {}, out);
-  write_coverage(trace, query, {}, out);
-} catch (const Error&) {
-  return;
+  const auto commands = std::to_array<std::function<void()>>({
+      [&] { write_info(trace, query, {}, out); },
+      [&] { write_packets(trace, query, {}, out); },
+      [&] { write_flow(trace, query, {}, out); },
+      [&] { write_calls(trace, query, {}, out); },
+      [&] { write_coverage(trace, query, {}, out); },
+      [&] { write_profile(trace, query, {}, out); },
+      [&] { write_history(trace, query, {}, out); },
+      [&] { write_timeline(trace, query, {}, out); },
+      [&] { write_report(trace, query, {}, out); },
+  });
+  commands[command % commands.size()]();
 }
 
 }  // namespace hwtrace::test

@@ -5,7 +5,7 @@
 #include "base/bytes.h"
 #include "reading.h"
 
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
   using namespace hwtrace;
   std::string_view rest = as_text({data, size});
   for (const std::string_view name :
@@ -15,6 +15,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     std::ofstream(test::scratch_folder() + "/" + std::string(name)) << content;
     rest.remove_prefix(std::min(rest.size(), content.size() + 1));
   }
-  test::read_all_of([] { return Trace::open(test::scratch_folder()); });
+  test::answer(Trace::open(test::scratch_folder()), size);
+  return 0;
+} catch (const hwtrace::Error&) {
   return 0;
 }

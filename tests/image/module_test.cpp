@@ -136,6 +136,35 @@ TEST_F(Sample, ADebugLinkIsFollowedButNotToAnotherBuild) {
   EXPECT_FALSE(open_elf(path("linked"))->line_at(work).has_value());
 }
 
+// Without their guards, the next two block.
+TEST_F(Sample, ASplitUnitIsFollowedButNotToAFifo) {
+  const Address work = only(*build("g++ -gsplit-dwarf"), "ns::work").start;
+  EXPECT_FALSE(open_elf(path("sample"))->frames_at(work).empty());
+  output_of("for part in *.dwo; do rm $part; mkfifo $part; done");
+  const auto module = open_elf(path("sample"));
+  EXPECT_TRUE(module->frames_at(work).empty());
+  EXPECT_TRUE(module->line_at(work).has_value());
+}
+
+TEST_F(Sample, SharedDwarfIsFollowedButNotToAFifo) {
+  const Address work = only(*build("g++"), "ns::work").start;
+  output_of("cp sample twin; dwz -m shared -M \"$PWD/shared\" sample twin");
+  EXPECT_EQ(open_elf(path("sample"))->frames_at(work).back().function.name, "ns::work");
+  output_of("rm shared; mkfifo shared");
+  EXPECT_TRUE(open_elf(path("sample"))->frames_at(work).empty());
+}
+
+TEST(Names, ThatStandForEndlessTextAreCut) {
+  // Each template argument holds the one before it three times.
+  std::string name = "_Z1fI1AIiiE";
+  for (const char last : std::string_view("123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ")) {
+    name += fmt::format("S0_IS{0}_S{0}_S{0}_E", last);
+  }
+  const std::string text = demangle(name + "Evv");
+  EXPECT_THAT(text, testing::StartsWith("f<A<int, int>, A<A<int, int>, "));
+  EXPECT_EQ(text.size(), 16384);
+}
+
 TEST(Names, AreDemangledWithoutParameters) {
   std::vector<std::string> names;
   for (const char* name :

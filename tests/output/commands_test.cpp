@@ -108,6 +108,11 @@ TEST_F(Commands, WriteWholeFilesAndNeverOverARecording) {
   expect_failure("ln -s hwtrace.data link; hwtrace calls -o link", 2, "would overwrite an input");
   expect_failure("cp hwtrace.data copy; hwtrace calls copy -o hwtrace.data", 2,
                  "would overwrite a recording");
+  expect_failure("hwtrace report -o program", 2, "would overwrite an input");
+  expect_failure("tail -c +9 copy >trace.pt; hwtrace calls -o trace.pt", 2,
+                 "overwrite a recording");
+  expect_failure("mv trace.pt pt.0; echo '#' >pt.sideband; hwtrace info pt -o pt.sideband", 2,
+                 "would overwrite an input");
   EXPECT_TRUE(read_file(workspace.path("hwtrace.data")) == recording);
 
   expect_failure("hwtrace flow >/dev/full", 1, "No space left");

@@ -10,7 +10,6 @@
 
 #include "base/bytes.h"
 #include "fuzz/reading.h"
-#include "hwtrace/packets.h"
 #include "pt/sync.h"
 #include "recording/recording.h"
 #include "support/workspace.h"
@@ -40,21 +39,6 @@ std::string damaged(std::string file, std::mt19937& random) {
     default:
       return file.replace(at, random() % 2 == 0 ? size : 0, file.substr(place(), size));
   }
-}
-
-void answer(const Trace& trace, unsigned command) {
-  Query query;
-  query.threads = 1;
-  Discarded out;
-  const std::array<std::function<void()>, 8> commands = {[&] { write_info(trace, query, {}, out); },
-                                                         [&] { write_packets(trace, query, {}, out); },
-                                                         [&] { write_flow(trace, query, {}, out); },
-                                                         [&] { write_calls(trace, query, {}, out); },
-                                                         [&] { write_coverage(trace, query, {}, out); },
-                                                         [&] { write_profile(trace, query, {}, out); },
-                                                         [&] { write_history(trace, query, {}, out); },
-                                                         [&] { write_timeline(trace, query, {}, out); }};
-  commands[command % commands.size()]();
 }
 
 // Returns the wait status of a process that has 1 GB and 10 seconds.
@@ -123,7 +107,7 @@ class Damage : public testing::Test, public Workspace {
       write(name, damaged(victim.content, random));
       const unsigned command = random();
       EXPECT_EQ(status_of_reading(victim.opened, command), 0)
-          << name << ", seed " << seed << ", command " << command % 8;
+          << name << ", seed " << seed << ", command " << command;
       write(name, victim.content);
     }
   }

@@ -13,21 +13,17 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 
-const sideband::Task task{10, 10};
-const Routine first{.nops = 3};
-const Routine second{.nops = 2, .width = 3};
-
 // A recording of /opt/app/prog, whose file is ./prog.
 struct Elsewhere : Stage {
   explicit Elsewhere(bool with_build_id = true) {
-    sideband::Mapping mapping = link("prog", first);
+    sideband::Mapping mapping = link("prog", narrow);
     id = image::hex_of(mapping.build_id);
     mapping.path = "/opt/app/prog";
     if (!with_build_id) mapping.build_id.clear();
-    add(task, mapping);
-    run(10, task, {first});
+    add(main_task, mapping);
+    run(10, main_task, {narrow});
     finish();
-    link("other", second);
+    link("other", wide);
   }
 
   std::string complaint(const std::string& arguments) const {
@@ -109,8 +105,8 @@ TEST(FindingCode, AFileThatMatchesNothingIsNotIgnoredInSilence) {
 
 TEST(FindingCode, ACoreLeadsToTheFilesThatItLeavesOut) {
   Stage stage;
-  const sideband::Mapping mapping = stage.link("prog", first);
-  stage.run(10, {}, {first});
+  const sideband::Mapping mapping = stage.link("prog", narrow);
+  stage.run(10, {}, {narrow});
   stage.write("trace", as_text(stage.pending(10)));
   std::string files =
       packed(2UL, 0x1000UL, 0x400000UL, 0x401000UL, 0UL, 0x401000UL, 0x402000UL, 1UL) +
@@ -120,15 +116,15 @@ TEST(FindingCode, ACoreLeadsToTheFilesThatItLeavesOut) {
                            std::string("CORE\0\0\0\0", 8) + files;
   stage.write("core", core_file(0x400000, read_file(mapping.path).substr(0, 0x1000), note));
   EXPECT_EQ(stage.decoded("trace --elf core"), stage.truth);
-  stage.link("prog", second);
+  stage.link("prog", wide);
   EXPECT_THAT(stage.run("hwtrace flow trace --elf core").err, HasSubstr("prog has build id"));
 }
 
 TEST(FindingCode, APrivateFileIsNotShownAsCode) {
   Stage stage;
-  stage.add(task, sideband::Mapping{program_start, 0x1000, 0,
-                                    stage.write("secret", as_text(first.bytes()))});
-  stage.run(10, task, {first});
+  stage.add(main_task, sideband::Mapping{program_start, 0x1000, 0,
+                                         stage.write("secret", as_text(narrow.bytes()))});
+  stage.run(10, main_task, {narrow});
   stage.finish();
   const Outcome flow = stage.run("hwtrace flow t.data --fields asm");
   EXPECT_EQ(flow.out, "");
@@ -137,8 +133,8 @@ TEST(FindingCode, APrivateFileIsNotShownAsCode) {
 
 TEST(FindingCode, ThisMachinesVdsoStandsInForNoOther) {
   Stage stage;
-  stage.add(task, sideband::Mapping{0x7000, 0x2000, 0, "[vdso]"});
-  stage.run(10, task, {{.start = 0x7900}});
+  stage.add(main_task, sideband::Mapping{0x7000, 0x2000, 0, "[vdso]"});
+  stage.run(10, main_task, {{.start = 0x7900}});
   stage.finish();
   EXPECT_THAT(stage.run("hwtrace flow t.data").err,
               HasSubstr("7900: the recording has no copy of the vdso"));
@@ -148,16 +144,16 @@ TEST(FindingCode, ThisMachinesVdsoStandsInForNoOther) {
 struct Jit : Stage {
   explicit Jit(bool in_ticks) {
     dump = packed(0x4a695444, 1, 40, 62, 0, 10, 0UL, std::uint64_t{in_ticks});
-    add(task, sideband::Mapping{0x9000, 0x1000, 0, path("jit-10.dump")});
-    for (const auto& [name, routine] : {std::pair{"old", first}, {"new", second}}) {
-      add(task, sideband::Mapping{program_start, 0x1000, 0, "//anon"});
+    add(main_task, sideband::Mapping{0x9000, 0x1000, 0, path("jit-10.dump")});
+    for (const auto& [name, routine] : {std::pair{"old", narrow}, {"new", wide}}) {
+      add(main_task, sideband::Mapping{program_start, 0x1000, 0, "//anon"});
       const ByteString code = routine.bytes();
       record(0, packed(10, 10, program_start, program_start, code.size(), loads++) + name + '\0' +
                     std::string(as_text(code)));
-      run(10, task, {routine});
+      run(10, main_task, {routine});
     }
-    record(1, packed(10, 10, 0x5000UL, program_start, 0x5000UL, first.bytes().size(), 0UL));
-    run(10, task, {{.start = 0x5000, .nops = first.nops}});
+    record(1, packed(10, 10, 0x5000UL, program_start, 0x5000UL, narrow.bytes().size(), 0UL));
+    run(10, main_task, {{.start = 0x5000, .nops = narrow.nops}});
     finish();
     write("jit-10.dump", dump + "half a rec");
   }
@@ -184,11 +180,11 @@ TEST(FindingCode, AJitdumpOnAnotherClockGivesAGapWhereAddressesAreReused) {
 
 TEST(FindingCode, AnonymousCodeWithoutBytesIsAGapAndDecodingGoesOn) {
   Stage stage;
-  stage.exec(task, "prog", first);
-  stage.add(task, sideband::Mapping{0x5000, 0x1000, 0, "//anon"});
-  stage.run(10, task, {{.start = 0x5000}});
+  stage.exec(main_task, "prog", narrow);
+  stage.add(main_task, sideband::Mapping{0x5000, 0x1000, 0, "//anon"});
+  stage.run(10, main_task, {{.start = 0x5000}});
   stage.truth.clear();
-  stage.run(10, task, {first});
+  stage.run(10, main_task, {narrow});
   stage.finish();
   const Outcome flow = stage.run("hwtrace flow t.data --fields machine,vcpu,pid,tid,time,ip");
   EXPECT_EQ(flow.out, stage.truth);

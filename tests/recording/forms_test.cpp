@@ -18,19 +18,17 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::StartsWith;
 
-const sideband::Task forms_task{10, 10};
-
 // A program whose routines lie at many addresses, so that its trace does not repeat itself.
 struct Walk : Stage {
   explicit Walk(TraceFormat format = {}, bool snapshots = false)
       : Stage(std::move(format), snapshots) {
-    exec(forms_task, "walk", {.nops = 200});
+    exec(main_task, "walk", {.nops = 200});
   }
 
   void step(int count) {
     for (; count != 0; --count, ++steps) {
       const unsigned skipped = 100 + steps * 37 % 100;
-      run(10, forms_task,
+      run(10, main_task,
           {{.start = program_start + skipped, .nops = 200 - skipped},
            {.start = program_start + 200 - steps % 7, .nops = steps % 7}});
     }
@@ -106,8 +104,8 @@ TEST(Forms, APacketCanBeSplitAcrossPaddedRecords) {
 TEST(Forms, CopiedCodeDecodesWhereverTheFileGoes) {
   Stage stage;
   const Routine routine{.start = 0x7000, .nops = 2, .width = 2};
-  stage.add(forms_task, sideband::Code{routine.start, routine.bytes(), "//anon"});
-  stage.run(10, forms_task, {routine});
+  stage.add(main_task, sideband::Code{routine.start, routine.bytes(), "//anon"});
+  stage.run(10, main_task, {routine});
   stage.finish();
   EXPECT_EQ(stage.decoded_by_perf(), stage.truth);
   stage.output_of("mv t.data moved; echo other > t.data");
@@ -203,7 +201,7 @@ TEST(Unfinished, AFileCutAtAnyByteGivesItsCompleteRecordsAndSaysSo) {
   for (int chunk = 0; chunk < 4; ++chunk) {
     stage.step(5);
     stage.write_trace(10, std::exchange(stage.pending(10), {}));
-    stage.add(forms_task, sideband::Name{"renamed"});
+    stage.add(main_task, sideband::Name{"renamed"});
   }
   const PerfPieces pieces = stage.finished(0);
   const std::string file = read_file(stage.path("t.data"));

@@ -12,14 +12,11 @@ namespace {
 using testing::EndsWith;
 using testing::HasSubstr;
 
-const Routine first_routine{.nops = 3};
-const Routine second_routine{.nops = 2, .width = 3};
-
 // Two processes with different code at one address, told apart by CR3 alone.
 struct BareTrace : Stage {
   BareTrace() {
-    link("first", first_routine);
-    link("second", second_routine);
+    link("first", narrow);
+    link("second", wide);
     pt::Unit cpu({.psb_bytes = 256}, [&](Bytes bytes) { trace += as_text(bytes); });
     for (unsigned turn = 0; turn < 120; ++turn) {
       const bool is_first = turn % 3 != 0;
@@ -28,7 +25,7 @@ struct BareTrace : Stage {
       cpu.set_paging(is_first ? 0x7a000 + 0x1000 + 0x20 : 0x9c000, false);
       cpu.enable(program_start);
       cpu.disable();
-      for (const Address ip : (is_first ? first_routine : second_routine).addresses()) {
+      for (const Address ip : (is_first ? narrow : wide).addresses()) {
         rows += fmt::format("{}\t{}\t{:x}\n", is_first ? 41 : 42, 1000 * (turn + 1), ip);
       }
     }

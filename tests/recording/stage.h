@@ -27,6 +27,10 @@ struct Routine {
   std::vector<Address> addresses() const;
 };
 
+inline const sideband::Task main_task{10, 10};
+inline const Routine narrow{.nops = 3};
+inline const Routine wide{.nops = 2, .width = 3};
+
 // Builds a recording through the software unit and the writer, and keeps the truth about it as
 // rows of "machine vcpu pid tid time ip".
 class Stage : public Workspace {

@@ -11,9 +11,6 @@ namespace {
 using sideband::Task;
 using testing::HasSubstr;
 
-const Routine narrow{.nops = 3, .width = 1};
-const Routine wide{.nops = 2, .width = 3};
-
 void expect_truth(const Stage& stage, const std::string& file = "t.data") {
   ASSERT_NE(stage.truth, "");
   EXPECT_EQ(stage.decoded(file), stage.truth);

@@ -45,17 +45,7 @@ std::string shell_quoted(std::string_view word) {
   return quoted + "'";
 }
 
-Workspace::Workspace() {
-  std::string name = fs::temp_directory_path() / "hwtrace-test-XXXXXX";
-  if (::mkdtemp(name.data()) == nullptr) fail_errno("cannot create {}", name);
-  folder_ = name;
-  fs::create_directory(path(".home"));
-}
-
-Workspace::~Workspace() {
-  std::error_code ignored;
-  fs::remove_all(folder_, ignored);
-}
+Workspace::Workspace() { fs::create_directory(path(".home")); }
 
 fs::path Workspace::write(std::string_view name, std::string_view content) const {
   fs::create_directories(path(name).parent_path());
@@ -66,7 +56,7 @@ fs::path Workspace::write(std::string_view name, std::string_view content) const
 Outcome Workspace::run(std::string_view script) const {
   const std::string command = fmt::format(
       "cd {} && HOME=$PWD/.home PATH={}:$PATH bash -o pipefail -c {} </dev/null >.out 2>.err",
-      shell_quoted(folder_.string()), shell_quoted(build_dir().string()), shell_quoted(script));
+      shell_quoted(folder_.path()), shell_quoted(build_dir().string()), shell_quoted(script));
   const int status = std::system(command.c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), read_file(path(".out")),
           read_file(path(".err"))};

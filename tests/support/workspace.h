@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/temporary_folder.h"
+
 namespace hwtrace::test {
 
 std::filesystem::path source_dir();
@@ -31,11 +33,10 @@ struct Outcome {
 class Workspace {
  public:
   Workspace();
-  Workspace(const Workspace&) = delete;
-  Workspace& operator=(const Workspace&) = delete;
-  ~Workspace();
 
-  std::filesystem::path path(std::string_view name = "") const { return folder_ / name; }
+  std::filesystem::path path(std::string_view name = "") const {
+    return std::filesystem::path(folder_.path()) / name;
+  }
   std::filesystem::path write(std::string_view name, std::string_view content) const;
 
   // Runs a bash script here, with pipefail, an empty HOME, and the built hwtrace first in PATH.
@@ -44,7 +45,7 @@ class Workspace {
   std::string output_of(std::string_view script) const;
 
  private:
-  std::filesystem::path folder_;
+  TemporaryFolder folder_;
 };
 
 }  // namespace hwtrace::test

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace hwtrace {
+
+// A new private folder in TMPDIR, which is removed with all that it holds.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::string& path() const { return path_; }
+  std::string operator/(std::string_view name) const { return (path_ + '/').append(name); }
+
+ private:
+  std::string path_;
+};
+
+}  // namespace hwtrace
