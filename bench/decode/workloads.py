@@ -4,6 +4,7 @@ import random
 import subprocess
 from pathlib import Path
 
+NAMES = ["interpreter", "compiler", "jit", "server", "compressor"]
 INTERPRETER_JOB = """
 import json, re
 seen = {}
@@ -49,8 +50,8 @@ def write_memo_defeater() -> None:
     subprocess.run(["gcc", "-nostdlib", "-static", "random.s", "-o", "random"], check=True)
 
 
-def record_commands(record: list[str]) -> dict[str, list[str]]:
-    """For each workload, the command that records it. `record` ends in `--`."""
+def record_command(name: str, record: list[str]) -> list[str]:
+    """The command that records a workload. `record` ends in `--`."""
     compiler = subprocess.check_output(["g++", "-print-prog-name=cc1plus"], text=True).strip()
     return {
         "interpreter": [*record, "/usr/bin/python3", "-c", INTERPRETER_JOB],
@@ -58,7 +59,7 @@ def record_commands(record: list[str]) -> dict[str, list[str]]:
         "jit": [*record, "node", "-e", JIT_JOB],
         "server": ["sh", "-c", SERVER_JOB, "sh", *record],
         "compressor": [*record, "gzip", "-c", "map.ii", "map.ii", "map.ii", "map.ii", "map.ii"],
-    }
+    }[name]
 
 
 def write_inputs() -> None:

@@ -21,7 +21,7 @@ void EdgeCollector::begin(std::span<std::uint8_t> afl_map) {
 }
 
 void EdgeCollector::on_gap(const Event& gap, const flow::Context&) {
-  if (gap_count_++ == 0) first_gap_ = gap;
+  if (gap_count_++ == 0 || gap.offset < first_gap_.offset) first_gap_ = gap;
 }
 
 std::uint32_t EdgeCollector::add_edge(const flow::HopCount& count) {

@@ -1,6 +1,7 @@
 #include "analysis/steps.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "analysis/code.h"
 
@@ -71,10 +72,30 @@ void StepMaker::on_event(const Event& event) {
   if (bears_on_stacks(event.kind)) add_aside(event);
 }
 
-[[gnu::noinline]] StepMaker::HopFacts StepMaker::learn(const flow::Hop& hop) {
-  const Site*& site = entry_for(block_sites_, hop.block->id);
-  if (site == nullptr) site = &sites_.emplace_back(site_of(*hop.block, functions_));
-  return entry_for(facts_, hop.id) = {site, hop.block->instruction_count, is_notable(*site, hop)};
+StepMaker::Stretch StepMaker::stretch_of(const flow::Hop& hop) {
+  Stretch& stretch = entry_for(stretches_, hop.id);
+  if (stretch.instructions != 0) [[likely]]
+    return stretch;
+  const flow::Block& block = *hop.block;
+  const Site*& site = entry_for(block_sites_, block.id);
+  if (site == nullptr) site = &sites_.emplace_back(site_of(block, functions_));
+  return stretch = {block.id, is_notable(*site, hop), block.instruction_count};
+}
+
+std::size_t StepMaker::summarise(std::span<const flow::Hop* const> hops, flow::Summary* to) {
+  std::size_t count = 0;
+  Stretch open{.notable = 1};
+  for (const flow::Hop* hop : hops) {
+    const Stretch next = stretch_of(*hop);
+    if (open.notable + next.notable == 0) {
+      open.instructions += next.instructions;
+    } else {
+      open = next;
+      ++count;
+    }
+    to[count - 1] = std::bit_cast<flow::Summary>(open);
+  }
+  return count;
 }
 
 void StepMaker::on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) {
@@ -82,31 +103,37 @@ void StepMaker::on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time
     for (const flow::Hop* hop : hops) add_inlined_hop(*hop, time);
     return;
   }
+  std::array<flow::Summary, 256> summaries;
   while (!hops.empty()) {
-    const std::size_t count = std::min(hops.size(), batch_size_ - step_count_);
-    add_hops(hops.first(count), time);
+    const std::size_t count = std::min(hops.size(), summaries.size());
+    on_summaries({summaries.data(), summarise(hops.first(count), summaries.data())}, time);
     hops = hops.subspan(count);
+  }
+}
+
+void StepMaker::on_summaries(std::span<const flow::Summary> summaries, Nanoseconds time) {
+  while (!summaries.empty()) {
+    const std::size_t count = std::min(summaries.size(), batch_size_ - step_count_);
+    add_stretches(summaries.first(count), time);
+    summaries = summaries.subspan(count);
     if (step_count_ == batch_size_) flush();
   }
 }
 
-// Which hops are notable is hard to predict, so each one writes a step and only those keep it.
-void StepMaker::add_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) {
+// Which are notable is hard to predict, so each one writes a step and only those keep it.
+void StepMaker::add_stretches(std::span<const flow::Summary> summaries, Nanoseconds time) {
   Step* step = steps_ + step_count_;
   const Site* first = run_.first;
   std::uint64_t instructions = run_.instructions;
-  std::span<const HopFacts> known = facts_;
-  for (const flow::Hop* hop : hops) {
-    if (hop->id >= known.size() || known[hop->id].site == nullptr) [[unlikely]] {
-      learn(*hop);
-      known = facts_;
-    }
-    const HopFacts facts = known[hop->id];
-    const std::uint64_t goes_on = std::uint64_t{facts.notable} - 1;
-    first = first == nullptr ? facts.site : first;
-    instructions += facts.instructions;
-    *step = {first, facts.site, time, instructions};
-    step += facts.notable;
+  const Site* const* sites = block_sites_.data();
+  for (const flow::Summary summary : summaries) {
+    const auto stretch = std::bit_cast<Stretch>(summary);
+    const Site* site = sites[stretch.block];
+    const std::uint64_t goes_on = std::uint64_t{stretch.notable} - 1;
+    first = first == nullptr ? site : first;
+    instructions += stretch.instructions;
+    *step = {first, site, time, instructions};
+    step += stretch.notable;
     first = reinterpret_cast<const Site*>(reinterpret_cast<std::uintptr_t>(first) & goes_on);
     instructions &= goes_on;
   }
@@ -134,20 +161,20 @@ const std::vector<StepMaker::InlinedRun>& StepMaker::inlined_runs_of(const flow:
 }
 
 void StepMaker::add_inlined_hop(const flow::Hop& hop, Nanoseconds time) {
-  const bool is_known = hop.id < facts_.size() && facts_[hop.id].site != nullptr;
-  const HopFacts facts = is_known ? facts_[hop.id] : learn(hop);
-  if (run_.first == nullptr) run_ = {facts.site, nullptr, time, 0};
+  const Stretch stretch = stretch_of(hop);
+  const Site* site = block_sites_[stretch.block];
+  if (run_.first == nullptr) run_ = {site, nullptr, time, 0};
   for (const InlinedRun& part : inlined_runs_of(*hop.block)) {
-    if (part.chain != chain_ && !facts.site->is_stub) {
+    if (part.chain != chain_ && !site->is_stub) {
       add_aside(part.chain);
       chain_ = part.chain;
-      run_ = {facts.site, nullptr, time, 0};
+      run_ = {site, nullptr, time, 0};
     }
     run_.time = time;
     run_.instructions += part.instructions;
   }
-  if (facts.notable == 0) return;
-  add_step({run_.first, facts.site, time, run_.instructions});
+  if (stretch.notable == 0) return;
+  add_step({run_.first, site, time, run_.instructions});
   run_ = {};
   chain_ = nullptr;
 }

@@ -37,7 +37,7 @@ struct Steps {
 };
 
 // For one Decoder. What its steps point to lives as long as it does.
-class StepMaker final : public flow::Sink {
+class StepMaker final : public flow::Sink, flow::Summariser {
  public:
   using Take = std::function<void(Steps steps, bool is_last)>;
 
@@ -50,20 +50,24 @@ class StepMaker final : public flow::Sink {
   void on_context(const flow::Context& context, Nanoseconds time) override;
   void on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) override;
   void on_event(const Event& event) override;
+  flow::Summariser* summariser() override { return inlined_ ? nullptr : this; }
+  void on_summaries(std::span<const flow::Summary> summaries, Nanoseconds time) override;
 
  private:
-  struct HopFacts {
-    const Site* site = nullptr;
-    std::uint32_t instructions = 0;
-    std::uint32_t notable = 0;  // 0 or 1
+  // Instructions that began in one block. If they are notable, they are that block's own.
+  struct Stretch {
+    std::uint32_t block = 0;
+    std::uint32_t notable : 1 = 0;
+    std::uint32_t instructions : 31 = 0;
   };
   struct InlinedRun {
     const InlineChain* chain = nullptr;
     std::uint32_t instructions = 0;
   };
 
-  HopFacts learn(const flow::Hop& hop);
-  void add_hops(std::span<const flow::Hop* const> hops, Nanoseconds time);
+  std::size_t summarise(std::span<const flow::Hop* const> hops, flow::Summary* to) override;
+  Stretch stretch_of(const flow::Hop& hop);
+  void add_stretches(std::span<const flow::Summary> summaries, Nanoseconds time);
   void add_inlined_hop(const flow::Hop& hop, Nanoseconds time);
   const std::vector<InlinedRun>& inlined_runs_of(const flow::Block& block);
   void add_step(const Step& step);
@@ -78,7 +82,7 @@ class StepMaker final : public flow::Sink {
 
   std::deque<Site> sites_;
   std::vector<const Site*> block_sites_;  // by Block::id
-  std::vector<HopFacts> facts_;           // by Hop::id
+  std::vector<Stretch> stretches_;        // by Hop::id
   std::set<InlineChain> chains_;
   std::vector<std::vector<InlinedRun>> inlined_runs_;  // by Block::id
 

@@ -2,6 +2,7 @@
 
 #include <memory_resource>
 
+#include "base/large_pages.h"
 #include "flow/sink.h"
 
 namespace hwtrace::flow {
@@ -39,7 +40,9 @@ class BlockStore {
   }
 
  private:
-  std::pmr::monotonic_buffer_resource arena_;
+  static constexpr std::size_t first_arena_bytes = 32 << 10;
+
+  std::pmr::monotonic_buffer_resource arena_{first_arena_bytes, large_pages()};
   std::pmr::polymorphic_allocator<> allocator_{&arena_};
   std::uint32_t block_count_ = 0;
   std::uint32_t hop_count_ = 0;

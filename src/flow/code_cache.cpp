@@ -71,7 +71,9 @@ void CodeCache::drop_changed_blocks(const image::CodeChange& change) {
       if (block->stale) blocks_.erase(block->start);
       return block->stale;
     });
-    if (dropped != 0) version_ = ++shared_.versions;
+    if (dropped == 0) continue;
+    version_ = ++shared_.versions;
+    shared_.hops.forget_onward();
   }
 }
 
@@ -134,12 +136,19 @@ GapReason CodeCache::why_no_block(Address address) const {
   return unknown ? GapReason::unknown_opcode : GapReason::code_missing;
 }
 
+PtHop* CodeCache::new_hop(const Block& block, Address target, bool taken,
+                          const image::Mapping* mapping) {
+  auto* hop = shared_.store.new_hop<PtHop>(&block, target, taken);
+  hop->target_mapping = mapping;
+  shared_.hops.add(*hop);
+  return hop;
+}
+
 // A hop names the module of its target, so other code there needs another hop.
 PtHop* CodeCache::refresh(PtHop*& hop, const PtBlock& block, Address target, bool taken) {
   const image::Mapping* mapping = target == no_address ? nullptr : find(target).mapping;
   if (hop == nullptr || !is_same_place(hop->target_mapping, mapping)) {
-    hop = shared_.store.new_hop<PtHop>(&block, target, taken);
-    hop->target_mapping = mapping;
+    hop = new_hop(block, target, taken, mapping);
   }
   return hop;
 }
@@ -154,8 +163,7 @@ PtHop* CodeCache::prefix(const PtBlock& block, std::uint32_t count) {
   if (hop == nullptr) {
     const Block* part = shared_.store.new_block(block.start, {block.sizes, count}, BranchKind::none,
                                                 isa_, block.mapping);
-    hop = shared_.store.new_hop<PtHop>(part, part->end, false);
-    hop->target_mapping = block.mapping;
+    hop = new_hop(*part, part->end, false, block.mapping);
   }
   return hop;
 }

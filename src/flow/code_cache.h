@@ -7,21 +7,10 @@
 #include <vector>
 
 #include "flow/block_store.h"
+#include "flow/hop_table.h"
 #include "x86/size_memo.h"
 
 namespace hwtrace::flow {
-
-struct PtBlock;
-
-struct PtHop : Hop {
-  PtBlock* live_next() const;
-
-  std::uint16_t repeats = 0;  // scratch, for the memo
-  PtBlock* next = nullptr;    // the block at `target`, once it has run
-  const image::Mapping* target_mapping = nullptr;
-  std::uint64_t executions = 0;  // since the last flush
-  std::uint64_t cuts = 0;        // those that did not run on at `target`
-};
 
 struct PtBlock : Block {
   Address target = no_address;       // of a direct branch
@@ -42,6 +31,7 @@ class CodeCache {
   // What all caches of a Decoder have in common.
   struct Shared {
     BlockStore& store;
+    HopTable hops = {};
     std::uint32_t versions = 0;               // so that no two caches ever have the same one
     std::array<x86::SizeMemo, 3> sizes = {};  // by Isa
   };
@@ -81,6 +71,10 @@ class CodeCache {
     }
   };
 
+  template <typename Key, typename Value>
+  using Table =
+      tsl::robin_map<Key, Value, Hash, std::equal_to<>, LargePageAllocator<std::pair<Key, Value>>>;
+
   image::AddressSpace::Hit find(Address address) const;
   Bytes code_at(Address address) const;
   x86::Instruction decode_across_mappings(Address address) const;
@@ -89,6 +83,7 @@ class CodeCache {
   PtHop* fresh(PtHop*& hop, const PtBlock& block, Address target, bool taken) {
     return hop != nullptr && hop->live_next() != nullptr ? hop : refresh(hop, block, target, taken);
   }
+  PtHop* new_hop(const Block& block, Address target, bool taken, const image::Mapping* mapping);
   PtHop* refresh(PtHop*& hop, const PtBlock& block, Address target, bool taken);
   bool is_unchanged(const PtBlock& block) const;
   void drop_changed_blocks(const image::CodeChange& change);
@@ -101,10 +96,10 @@ class CodeCache {
   std::size_t changes_applied_ = 0;
   mutable Address last_hit_start_ = 0;  // `last_hit_` holds from here to its end
   mutable image::AddressSpace::Hit last_hit_;
-  tsl::robin_map<Address, PtBlock*, Hash> blocks_;
+  Table<Address, PtBlock*> blocks_;
   std::map<Address, std::vector<PtBlock*>> blocks_by_page_;  // only if the code ever changes
-  tsl::robin_map<HopKey, PtHop*, Hash> told_exits_;
-  tsl::robin_map<HopKey, PtHop*, Hash> prefixes_;
+  Table<HopKey, PtHop*> told_exits_;
+  Table<HopKey, PtHop*> prefixes_;
 };
 
 }  // namespace hwtrace::flow

@@ -5,7 +5,7 @@
 
 #include "base/parallel.h"
 #include "flow/coresight.h"
-#include "flow/pt_decoder.h"
+#include "flow/pt_counter.h"
 #include "flow/selection.h"
 #include "flow/sink_adapters.h"
 
@@ -18,31 +18,31 @@ constexpr std::size_t min_memo_bytes = 8 << 20;
 
 std::size_t memo_bytes(const DecodeOptions& options) {
   if (!options.memo) return 0;
-  return std::max(min_memo_bytes, total_memo_bytes / std::max(2U, thread_count(options.threads)));
+  return std::max(min_memo_bytes, total_memo_bytes / thread_count(options.threads));
 }
 
 // A StreamDecoder, and the adapter that it may need before the sink.
-struct Lane {
+struct Feed {
   std::unique_ptr<Sink> adapter;
   std::unique_ptr<StreamDecoder> decoder;
 };
 
-// Gives each lane its turn for as long as it is the earliest. Of equal times, the first lane's
+// Gives each feed its turn for as long as it is the earliest. Of equal times, the first feed's
 // come first, so that the order does not depend on where pieces begin.
-void merge_by_time(std::vector<Lane>& lanes, Nanoseconds to) {
+void merge_by_time(std::vector<Feed>& feeds, Nanoseconds to) {
   using Turn = std::pair<Nanoseconds, std::size_t>;
   std::priority_queue<Turn, std::vector<Turn>, std::greater<>> turns;
-  for (std::size_t lane = 0; lane < lanes.size(); ++lane) turns.emplace(0, lane);
+  for (std::size_t feed = 0; feed < feeds.size(); ++feed) turns.emplace(0, feed);
   while (!turns.empty()) {
-    const std::size_t lane = turns.top().second;
+    const std::size_t feed = turns.top().second;
     turns.pop();
     const Nanoseconds until =
-        turns.empty() ? to : turns.top().first + (lane < turns.top().second ? 1 : 0);
-    const Nanoseconds next = lanes[lane].decoder->advance(std::min(until, to));
+        turns.empty() ? to : turns.top().first + (feed < turns.top().second ? 1 : 0);
+    const Nanoseconds next = feeds[feed].decoder->advance(std::min(until, to));
     if (next < to) {
-      turns.emplace(next, lane);
+      turns.emplace(next, feed);
     } else {
-      lanes[lane] = {};
+      feeds[feed] = {};
     }
   }
 }
@@ -60,21 +60,21 @@ struct Decoder::State {
     return scene.recording().streams[part.stream];
   }
 
-  Lane open(const StreamPart& part, const Piece& piece, Sink& sink, bool with_time) {
+  Feed open(const StreamPart& part, const Piece& piece, Sink& sink, bool with_time) {
     const recording::Stream& stream = stream_of(part);
-    Lane lane;
+    Feed feed;
     if (stream.protocol == recording::Protocol::coresight) {
       return {.decoder = make_coresight_decoder(scene, part.stream, arm, sink)};
     }
     if (stream.timed && stream.cpu != -1 && scene.switch_address() != no_address) {
-      lane.adapter = std::make_unique<SwitchAligningSink>(sink, scene, part.stream);
+      feed.adapter = std::make_unique<SwitchAligningSink>(sink, scene, part.stream);
     }
     // Only a timed stream can be searched for the ends of a time window.
     with_time = with_time || (!stream.timed && (piece.from != 0 || piece.to != end_of_time));
-    lane.decoder = std::make_unique<PtDecoder>(
+    feed.decoder = std::make_unique<PtDecoder>(
         PtDecoder::Task{scene, stream, part, selection, piece.from, resume, with_time}, pt,
-        lane.adapter ? *lane.adapter : sink);
-    return lane;
+        feed.adapter ? *feed.adapter : sink);
+    return feed;
   }
 
   // The memo counts every hop that it passes, so it serves only a part that is wanted whole.
@@ -85,17 +85,12 @@ struct Decoder::State {
            std::ranges::all_of(scene.contexts_of(part.stream), is_selected);
   }
 
-  void count_in_memo(const recording::Stream& stream, const StreamPart& part) {
-    PtDecoder decoder({scene, stream, part, selection, 0, resume, false, true}, pt, counter);
-    decoder.advance(end_of_time);
-    decoder.runs_on();
-  }
-
   const Scene& scene;
   Selection selection;
   Resume resume;
   BlockStore store;
   PtKnowledge pt;
+  PtCounter pt_counter{scene, selection, resume, pt};
   ArmCode arm{store};
   CountingSink counter;
 };
@@ -107,34 +102,34 @@ Decoder::~Decoder() = default;
 
 void Decoder::decode(const Piece& piece, Sink& sink, bool with_time) {
   SelectingSink selected(sink, state_->selection, piece.from, piece.to);
-  std::vector<Lane> lanes;
+  std::vector<Feed> feeds;
   for (const StreamPart& part : piece.parts) {
-    Lane lane = state_->open(part, piece, selected, with_time || piece.merged);
+    Feed feed = state_->open(part, piece, selected, with_time || piece.merged);
     if (piece.merged) {
-      lanes.push_back(std::move(lane));
+      feeds.push_back(std::move(feed));
     } else {
-      lane.decoder->advance(piece.to);
+      feed.decoder->advance(piece.to);
     }
   }
-  merge_by_time(lanes, piece.to);
+  merge_by_time(feeds, piece.to);
 }
 
 void Decoder::count(const Piece& piece, CountSink& sink) {
   state_->counter.set_output(sink);
   for (const StreamPart& part : piece.parts) {
     if (state_->memo_can_count(part, piece)) {
-      state_->count_in_memo(state_->stream_of(part), part);
+      state_->pt_counter.count(state_->stream_of(part), part, sink);
       continue;
     }
     SelectingSink selected(state_->counter, state_->selection, piece.from, piece.to);
-    const Lane lane = state_->open(part, piece, selected, false);
-    lane.decoder->advance(piece.to);
-    state_->counter.finish(selected.is_selected() && lane.decoder->runs_on());
+    const Feed feed = state_->open(part, piece, selected, false);
+    feed.decoder->advance(piece.to);
+    state_->counter.finish(selected.is_selected() && feed.decoder->runs_on());
   }
 }
 
 void Decoder::flush_counts(CountSink& sink) {
-  state_->pt.memo().flush(sink);
+  state_->pt.flush_counts(sink);
   state_->counter.set_output(sink);
   state_->counter.flush();
 }
@@ -146,8 +141,7 @@ void Decoder::decode(const recording::Stream& stream, Sink& sink) {
 }
 
 void Decoder::count(const recording::Stream& stream, CountSink& sink) {
-  state_->counter.set_output(sink);
-  state_->count_in_memo(stream, {0, 0, stream.bytes.size()});
+  state_->pt_counter.count(stream, {0, 0, stream.bytes.size()}, sink);
 }
 
 }  // namespace hwtrace::flow

@@ -1,15 +1,43 @@
 #include "flow/follower.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace hwtrace::flow {
 
-void Follower::set_output(Sink& sink, bool counting) {
+namespace {
+
+constexpr unsigned variant_bits = 4;
+
+}  // namespace
+
+void PtKnowledge::flush_counts(CountSink& sink) {
+  memo_.move_counts_to_hops();
+  shared_.hops.flush(sink);
+}
+
+Follower::Follower(PtKnowledge& knowledge, const pt::TraceConfig& config, Sink& sink, bool counting)
+    : knowledge_(knowledge),
+      hops_(knowledge.hops()),
+      memo_(knowledge.memo()),
+      config_(config),
+      walker_(config, hops_),
+      sink_(&sink),
+      summariser_(sink.summariser()),
+      output_(counting                 ? Output::counts
+              : summariser_ != nullptr ? Output::summaries
+                                       : Output::hops) {}
+
+void Follower::set_sink(Sink* sink) {
   flush();
-  sink_ = &sink;
-  counting_ = counting;
-  if (context_ != nullptr) choose_code();
-  last_hop_ = nullptr;
+  sink_ = sink;
+  last_hop_ = no_hop;
+}
+
+void Follower::give_hops_to(Sink& sink) {
+  set_sink(&sink);
+  output_ = Output::hops;
+  choose_code();
 }
 
 void Follower::set_time(Nanoseconds time) {
@@ -29,51 +57,75 @@ void Follower::set_mode(std::uint64_t mode) {
   if (std::exchange(isa_, pt::isa_of(mode)) != pt::isa_of(mode)) choose_code();
 }
 
+void Follower::restore_code() {
+  for (const Address half : {Address{0}, ~Address{0}}) {
+    CodeCache& code = code_of(half);
+    code.move_to(std::max(code_time_, time_));
+    if (code.version() != places_[half >> 63] >> variant_bits) return choose_code();
+  }
+}
+
 void Follower::choose_code() {
   CodeCache& user = knowledge_.code(*context_->user, isa_);
   CodeCache& kernel = knowledge_.code(*context_->kernel, isa_);
   user.move_to(std::max(code_time_, time_));
   kernel.move_to(std::max(code_time_, time_));
   walker_.set_code(user, kernel);
-  way_in_ = nullptr;
+  way_in_ = no_hop;
   // Steps differ with these settings, and one memo serves all streams.
-  const std::uint32_t variant = (config_.return_compression ? 1 : 0) | (counting_ ? 2 : 0);
-  code_tags_ = {StepKey::code_tag(user.version() << 2 | variant),
-                StepKey::code_tag(kernel.version() << 2 | variant)};
-  last_step_ = nullptr;
+  const Place variant = static_cast<Place>(output_) << 2 | (config_.return_compression ? 2 : 0);
+  places_ = {user.version() << variant_bits | variant, kernel.version() << variant_bits | variant};
 }
 
 void Follower::report(Event event) {
   if (breaks_flow(event.kind)) cut_last_hop();
   flush();
   event.time = time_;
-  sink_->on_event(event);
+  if (sink_ != nullptr) sink_->on_event(event);
 }
 
 void Follower::flush() {
-  if (buffered_ != 0) sink_->on_hops({buffer_.data(), std::exchange(buffered_, 0)}, time_);
+  const std::size_t count = std::exchange(buffered_, 0);
+  if (count == 0 || sink_ == nullptr) return;
+  if (output_ == Output::summaries)
+    return sink_->on_summaries({buffer_.items.data(), count}, time_);
+  sink_->on_hops({buffer_.hops.data(), count}, time_);
+}
+
+void Follower::cut(HopId hop) {
+  if (hop != no_hop) hops_.cut(hop, 1);
 }
 
 void Follower::cut_last_hop() {
-  last_step_ = nullptr;
-  if (PtHop* hop = release_last_hop(); hop != nullptr && counting_) ++hop->cuts;
+  const HopId hop = release_last_hop();
+  if (output_ == Output::counts) cut(hop);
+}
+
+std::size_t Follower::list_items(std::span<const HopId> hops, Memo::Item* to) {
+  std::array<const Hop*, Memo::max_step_hops> found;
+  std::ranges::transform(hops, found.begin(), [&](HopId hop) { return &hops_[hop]; });
+  if (output_ == Output::summaries) return summariser_->summarise({found.data(), hops.size()}, to);
+  static_assert(sizeof(void*) == sizeof(Memo::Item));
+  std::memcpy(to, found.data(), hops.size() * sizeof(Memo::Item));
+  return hops.size();
 }
 
 void Follower::jump_to(Address address) {
   ip_ = address;
   need_ = Need::nothing;
-  width_ = 0;
-  last_step_ = nullptr;
+  widens_ = false;
 }
 
 Failure Follower::take(const Walk& walk) {
-  if (counting_) {
-    for (PtHop* hop : walk.hops) memo_.count(*hop, 1);
-  } else {
-    for (PtHop* hop : walk.hops) {
-      if (buffered_ > hop_buffer_size) flush();
-      buffer_[buffered_++] = hop;
+  if (output_ != Output::counts) {
+    for (std::span<const HopId> left = walk.hops; !left.empty();) {
+      const std::size_t count = std::min(left.size(), Memo::max_step_hops);
+      if (buffered_ > buffer_size) flush();
+      buffered_ += list_items(left.first(count), &buffer_.items[buffered_]);
+      left = left.subspan(count);
     }
+  } else {
+    for (const HopId hop : walk.hops) hops_.count(hop, 1);
   }
   if (!walk.hops.empty()) way_in_ = last_hop_ = walk.hops.back();
   returns_.apply(walk.calls, walk.pops);
@@ -83,12 +135,18 @@ Failure Follower::take(const Walk& walk) {
   return {walk.failure, walk.next};
 }
 
+std::uint64_t Follower::instructions_of(const Walk& walk) const {
+  std::uint64_t instructions = 0;
+  for (const HopId hop : walk.hops) instructions += hops_[hop].block->instruction_count;
+  return instructions;
+}
+
 Failure Follower::take_outcomes() {
   Address return_address = no_address;
   if (need_ == Need::return_address) {
     if (returns_.size == 0) {
       take(walk().by_tip(no_address));
-      return {GapReason::unknown_return, last_hop_->block->last};
+      return {GapReason::unknown_return, last_hop().block->last};
     }
     return_address = returns_.top_at(returns_.size--);
   }

@@ -12,12 +12,16 @@ namespace hwtrace::flow {
 // What a Decoder has learnt about x86 code, shared by all the streams that it decodes.
 class PtKnowledge {
  public:
-  PtKnowledge(BlockStore& store, std::size_t memo_bytes) : shared_{store}, memo_(memo_bytes) {}
+  PtKnowledge(BlockStore& store, std::size_t memo_bytes)
+      : shared_{store}, memo_(shared_.hops, memo_bytes) {}
 
   CodeCache& code(const image::AddressSpace& space, Isa isa) {
     return caches_.try_emplace({&space, isa}, space, isa, shared_).first->second;
   }
+  HopTable& hops() { return shared_.hops; }
   Memo& memo() { return memo_; }
+  // Gives all counts, and resets them.
+  void flush_counts(CountSink& sink);
 
  private:
   CodeCache::Shared shared_;
@@ -42,18 +46,24 @@ struct Failure {
   explicit operator bool() const { return reason != GapReason::none; }
 };
 
+struct Lane;
+
 // Follows one stream through the code: it holds the IP and the return stack, takes each step from
 // the Memo or else from the Walker, and passes the hops on or counts them.
 class Follower {
  public:
-  Follower(PtKnowledge& knowledge, const pt::TraceConfig& config)
-      : knowledge_(knowledge), memo_(knowledge.memo()), config_(config), walker_(config) {}
+  // While `counting`, hops are counted and the sink gets only events.
+  Follower(PtKnowledge& knowledge, const pt::TraceConfig& config, Sink& sink, bool counting);
 
-  // While `counting`, hops are counted in the Memo and the sink gets only events.
-  void set_output(Sink& sink, bool counting);
+  // Null drops all output.
+  void set_sink(Sink* sink);
+  // From here on it gives `sink` hops, whatever it gave before.
+  void give_hops_to(Sink& sink);
   void set_time(Nanoseconds time);
   // Uses the code that `context` had at `time`, and returns when that next changes.
   Nanoseconds set_context(const Context& context, Nanoseconds time);
+  // Takes the shared code back to that time, if another Follower has moved it.
+  void restore_code();
   // Takes the value of a MODE.Exec. Until forget_mode(), another with that value changes nothing.
   void set_mode(std::uint64_t mode);
   void forget_mode() { mode_ = no_address; }
@@ -61,23 +71,31 @@ class Follower {
   bool set_ratio(std::uint64_t ratio) { return std::exchange(ratio_, ratio) != ratio; }
   void report(Event event);
   void flush();
-  void note_trace_bytes(std::size_t bytes) { memo_.note_counted_bytes(bytes); }
+  void note_trace_bytes(std::size_t bytes) { memo_.note_trace_bytes(bytes); }
 
   BatchCursor& cursor() { return cursor_; }
   Address ip() const { return ip_; }  // no_address while not following
   Need need() const { return need_; }
-  const PtHop* last_hop() const { return last_hop_; }
+  const PtHop& last_hop() const { return hops_[last_hop_]; }
   CodeCache& code_of(Address address) const { return walker_.code_of(address); }
 
   // Goes on through the memo, adding to it as needed, up to the first thing that is not plain
   // flow. It goes past TIP packets and, while counting, past TIP.PGE and TIP.PGD.
   void take_steps();
+  // The same for one step, while counting. Returns whether it took one.
+  bool take_step();
+  // For taking steps outside this class; nothing else may be called between the two.
+  Lane enter_lane();
+  void leave_lane(const Lane& lane);
+  // The steps so far that could not begin before the one before them was found.
+  std::uint64_t serial_steps() const { return serial_steps_; }
 
   // These go without the memo.
   Walker& walk(Address return_address = no_address) {
     return walker_.start(ip_, way_in_, return_address);
   }
   Failure take(const Walk& walk);
+  std::uint64_t instructions_of(const Walk& walk) const;
   // Some of the outcomes that are due.
   Failure take_outcomes();
 
@@ -87,12 +105,16 @@ class Follower {
   // Notes that the flow did not run on at the target of the last hop.
   void cut_last_hop();
   // Takes the last hop's fate out of this Follower's hands.
-  PtHop* release_last_hop() { return std::exchange(last_hop_, nullptr); }
+  HopId release_last_hop() { return std::exchange(last_hop_, no_hop); }
+  void cut(HopId hop);
 
  private:
-  static constexpr std::size_t hop_buffer_size = 1024;  // it is flushed when it holds more
+  enum class Output : std::uint8_t { counts, hops, summaries };
 
-  class Lane;
+  static constexpr std::size_t buffer_size = 1024;  // it is flushed when it holds more
+
+  template <bool Counting>
+  class Stepper;
 
   // Returns the key that the memo lacks, if that is what stopped it.
   template <bool Counting>
@@ -100,11 +122,16 @@ class Follower {
 
   bool learn(const StepKey& key);
   const Walk* walk_for(const StepKey& key);
-  void adapt_width(const StepKey& key, const Walk& walk);
+  bool can_keep(const Walk& walk) const;
+  Step& keep(const StepKey& key, const Walk& walk);
+  Place place_after(const Walk& walk);
 
+  // Of at most Memo::max_step_hops. Returns how many it wrote.
+  std::size_t list_items(std::span<const HopId> hops, Memo::Item* to);
   void choose_code();
 
   PtKnowledge& knowledge_;
+  HopTable& hops_;
   Memo& memo_;
   const pt::TraceConfig& config_;
   Walker walker_;
@@ -113,22 +140,27 @@ class Follower {
   Isa isa_ = Isa::x86_64;
   std::uint64_t mode_ = no_address;
   std::uint64_t ratio_ = 0;
-  std::array<std::uint64_t, 2> code_tags_ = {};  // for user and kernel addresses
+  std::array<Place, 2> places_ = {};  // for user and kernel addresses
 
   BatchCursor cursor_;
   Address ip_ = no_address;
   Need need_ = Need::nothing;
-  unsigned width_ = 0;         // of the next run of outcomes; 0 after a jump
-  Step* last_step_ = nullptr;  // if nothing has happened since
-  PtHop* last_hop_ = nullptr;
-  PtHop* way_in_ = nullptr;  // the last hop, if it ran in the code that is in use now
+  std::size_t last_step_ = 0;  // of the last lane
+  bool widens_ = false;
+  std::uint64_t serial_steps_ = 0;
+  HopId last_hop_ = no_hop;
+  HopId way_in_ = no_hop;  // the last hop, if it ran in the code that is in use now
   ReturnStack returns_;
 
-  Sink* sink_ = nullptr;
-  bool counting_ = false;
+  Sink* sink_;
+  Summariser* summariser_;
+  Output output_;
   Nanoseconds time_ = 0;
   std::size_t buffered_ = 0;
-  std::array<const Hop*, hop_buffer_size + Memo::max_step_hops + Memo::hop_copy_block> buffer_;
+  union {
+    std::array<Memo::Item, buffer_size + Memo::max_step_hops + Memo::item_copy_block> items;
+    std::array<const Hop*, buffer_size + Memo::max_step_hops + Memo::item_copy_block> hops;
+  } buffer_;
 };
 
 }  // namespace hwtrace::flow

@@ -1,263 +1,180 @@
 // The Follower's way through the memo.
 
 #include <algorithm>
-#include <cstring>
 
-#include "flow/follower.h"
-
-// Shifts by a variable count are a good part of the hot loops, and cheaper with BMI2. A resolver
-// runs before ThreadSanitizer is ready, and Clang cannot clone a template.
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-#define HWTRACE_HOT_LOOP __attribute__((flatten, target_clones("default", "arch=x86-64-v3")))
-#else
-#define HWTRACE_HOT_LOOP __attribute__((flatten))
-#endif
+#include "flow/lane.h"
 
 namespace hwtrace::flow {
-namespace {
 
 using pt::PacketKind;
 
-// How many outcomes one step looks up. More go faster where the code repeats itself, but make
-// ever new keys where it does not, so each place narrows its runs as its steps pile up.
-constexpr unsigned width_after_jump = 12;
-constexpr unsigned wide = pt::max_outcomes;
-constexpr unsigned medium = 16;
-constexpr unsigned narrow = 8;
-constexpr unsigned wide_variety = 256;
-constexpr unsigned medium_variety = 8192;
-// For a key much wider than the walk that it stands for.
-constexpr unsigned waste_charge = 16;
-
-std::uint8_t width_at(const PtBlock* block) {
-  if (block == nullptr || block->variety < wide_variety) return wide;
-  return block->variety < medium_variety ? medium : narrow;
-}
-
-}  // namespace
-
-// A Follower's state for the time of a hot loop, where it can live in registers.
-class Follower::Lane {
+// Takes the steps that the memo has, for as long as it has them.
+template <bool Counting>
+class Follower::Stepper : public Lane {
  public:
-  explicit Lane(Follower& follower)
-      : follower_(follower),
-        batch_(*follower.cursor_.batch),
-        token_(follower.cursor_.token),
-        outcome_(follower.cursor_.outcome),
-        ip_(follower.ip_),
-        width_(follower.width_ != 0 ? follower.width_ : width_after_jump),
-        need_(follower.need_),
-        depth_(follower.returns_.size),
-        buffered_(follower.buffered_),
-        last_(follower.last_step_) {}
+  explicit Stepper(Follower& follower)
+      : Lane(follower.enter_lane()),
+        follower_(follower),
+        index_(follower.memo_.index()),
+        buffered_(follower.buffered_) {}
 
-  // Takes some of the steps that the memo has, and returns false if it cannot go on.
-  template <bool Counting>
-  bool take_steps(const StepIndex& index) {
-    if (need_ == Need::deferred_tip) return false;
-    if (need_ == Need::return_address) {
-      return last_ != nullptr && last_->closed ? take_closed_steps<Counting>(index)
-                                               : take_return<Counting>(index);
-    }
-    return closes<Counting>() ? take_closed_steps<Counting>(index) : take_runs<Counting>(index);
+  // Takes one step or, unless `Once`, several. Returns false if it cannot go on.
+  template <bool Once>
+  bool take_steps() {
+    return closes() ? take_closed_steps<Once>() : take_runs<Once>();
   }
 
-  // The key that the memo lacked, if that is what stopped the lane.
-  const std::optional<StepKey>& unknown() const { return unknown_; }
-
-  void finish() const {
-    if (last_ == nullptr) return;
-    Follower& to = follower_;
-    to.cursor_ = {&batch_, token_, static_cast<std::uint32_t>(outcome_)};
-    to.ip_ = ip_;
-    to.width_ = width_;
-    to.need_ = need_;
-    to.returns_.size = depth_;
-    to.buffered_ = buffered_;
-    to.last_step_ = last_;
-    // The memo counts the cut after a disable. A step without hops enables tracing, or is followed
-    // by a branch before anything can cut in.
-    const bool cuttable = last_->hop_count != 0 && last_->need != Need::enable;
-    to.way_in_ = to.last_hop_ = cuttable ? to.memo_.hops_of(*last_).back() : nullptr;
+  // Returns the key that the memo lacked, if that is what stopped it.
+  std::optional<StepKey> finish() const {
+    follower_.leave_lane(*this);
+    follower_.buffered_ = buffered_;
+    follower_.serial_steps_ += serial_steps_;
+    return unknown_;
   }
 
  private:
-  std::size_t due() const { return token_->outcomes_before - outcome_; }
-  Address top() const { return follower_.returns_.top_at(depth_); }
+  static constexpr unsigned wide = pt::max_outcomes;
 
-  template <bool Counting>
+  const Step& step() const { return index_.steps[last]; }
+
   bool closes() const {
     const unsigned kind =
-        static_cast<unsigned>(token_->kind) - static_cast<unsigned>(PacketKind::tip);
+        static_cast<unsigned>(token->kind) - static_cast<unsigned>(PacketKind::tip);
     return due() <= StepKey::few && kind < (Counting ? 3 : 1);
   }
 
-  std::uint64_t outcomes(std::size_t count) const {
-    return StepKey::first_outcomes(batch_.word_at(outcome_), count);
-  }
-  StepKey key(PacketKind form, std::size_t count, std::uint64_t input) const {
-    return {ip_, input,
-            StepKey::tag_of(outcomes(count), count, follower_.code_tags_[ip_ >> 63], form)};
-  }
-  StepKey run_key(std::size_t count) const {
-    return key(StepKey::run_form, count, StepKey::run_input(outcomes(count)));
-  }
-
-  // Makes the step `last_`, and passes on its hops. `guess` is where it was last time.
-  template <bool Counting>
-  bool find(const StepIndex& index, const StepKey& wanted, std::uint32_t* guess = nullptr) {
-    if (!Counting && buffered_ > hop_buffer_size) return false;
+  // Makes the step the last, and does all but move on. `guess` is where it was last time.
+  bool take(const StepKey& wanted, std::uint32_t* guess = nullptr) {
+    if (!Counting && buffered_ > buffer_size) return false;
     std::size_t number = guess != nullptr ? *guess : 0;
-    if (guess == nullptr || index.steps[number].key != wanted) {
-      number = index.find(wanted);
+    if (guess == nullptr || index_.steps[number].key != wanted) {
+      number = index_.find(wanted);
       if (guess != nullptr) *guess = number;
     }
     if (number == 0) [[unlikely]] {
       unknown_ = wanted;
       return false;
     }
-    last_ = &index.steps[number];
+    last = number;
     if constexpr (Counting) {
-      ++index.counts[number];
+      ++index_.counts[number];
     } else {
-      buffer_hops();
+      buffer_items();
     }
+    change_stack(step(), follower_.memo_);
     return true;
   }
 
-  void buffer_hops() {
-    const auto hops = follower_.memo_.hops_of(*last_);
+  void buffer_items() {
+    const auto items = follower_.memo_.items_of(step());
     std::size_t copied = 0;
     do {
-      std::memcpy(&follower_.buffer_[buffered_ + copied], hops.data() + copied,
-                  Memo::hop_copy_block * sizeof(void*));
-      copied += Memo::hop_copy_block;
-    } while (copied < hops.size());
-    buffered_ += hops.size();
-  }
-
-  // Returns false, and leaves the stack as it is, if `change` takes it out of its range.
-  bool try_change_stack(std::ptrdiff_t change) {
-    std::memcpy(follower_.returns_.above(depth_), last_->calls.data(), sizeof last_->calls);
-    if (static_cast<std::size_t>(depth_ + change) >= ReturnStack::crowded) [[unlikely]]
-      return false;
-    depth_ += change;
-    return true;
-  }
-
-  void change_stack() {
-    if (last_->depth_change <= Step::inline_calls && try_change_stack(last_->depth_change))
-        [[likely]]
-      return;
-    ReturnStack& returns = follower_.returns_;
-    returns.size = depth_;
-    returns.apply(follower_.memo_.calls_of(*last_), last_->depth_change < 0);
-    depth_ = returns.size;
-  }
-
-  bool go_on_after_step() {
-    outcome_ += last_->outcomes_used;
-    ip_ = last_->next;
-    width_ = last_->next_width;
-    need_ = last_->need;
-    return true;
-  }
-
-  void finish_unusual_step() {
-    change_stack();
-    if (last_->need > Need::enable) go_on_after_step();
+      std::memcpy(&follower_.buffer_.items[buffered_ + copied], items.data() + copied,
+                  Memo::item_copy_block * sizeof(Memo::Item));
+      copied += Memo::item_copy_block;
+    } while (copied < items.size());
+    buffered_ += items.size();
   }
 
   // What follows a closed step comes from the packets, so the CPU can look up several at once.
-  template <bool Counting>
-  bool take_closed_steps(const StepIndex& index) {
-    width_ = width_after_jump;
+  template <bool Once>
+  bool take_closed_steps() {
     do {
-      if (need_ == Need::nothing) {
-        if (!find<Counting>(index, key(token_->kind, due(), token_->value))) return false;
-        if (!try_change_stack(last_->simple_depth_change)) finish_unusual_step();
+      if (!take(StepKey::closed(from, place, outcomes(due()), static_cast<unsigned>(token->kind),
+                                token->value))) {
+        return false;
       }
-      while (need_ == Need::return_address) {
-        if (!find<Counting>(
-                index, {static_cast<Address>(last_ - index.steps), top(), StepKey::sequel_tag}))
-          return false;
-        --depth_;
-        need_ = Need::nothing;
-        if (!try_change_stack(last_->simple_depth_change)) finish_unusual_step();
+      if (step().packets_used == 0) {
+        ++serial_steps_;
+        go_on_after(step());
+        continue;
       }
-      if (need_ != Need::nothing) return false;
-      outcome_ = token_->outcomes_before;
-      ip_ = token_->value;
-      if (token_++->kind == PacketKind::tip_pgd && Counting) resume_after_disable();
-    } while (closes<Counting>());
+      outcome = token->outcomes_before;
+      from = token->value;
+      if (token++->kind == PacketKind::tip_pgd && Counting) resume_after_disable();
+      place = follower_.places_[from >> 63];
+    } while (!Once && closes());
     return true;
   }
 
   // Tracing nearly always resumes right after a TIP.PGD, with its state restated, and that needs no
   // lookup.
   void resume_after_disable() {
-    const pt::Token* next = token_;
+    const pt::Token* next = token;
     if (next->kind == PacketKind::cbr && next->value == follower_.ratio_) ++next;
     if (next->kind == PacketKind::mode_exec && next->value == follower_.mode_) ++next;
-    ip_ = next->kind == PacketKind::tip_pge && next->outcomes_before == outcome_ ? next->value
+    from = next->kind == PacketKind::tip_pge && next->outcomes_before == outcome ? next->value
                                                                                  : no_address;
-    if (ip_ != no_address) token_ = next + 1;
+    if (from != no_address) token = next + 1;
   }
 
-  template <bool Counting>
-  bool take_runs(const StepIndex& index) {
-    if (due() == 0 || !find<Counting>(index, run_key(std::min(due(), width_)))) return false;
-    change_stack();
+  template <bool Once>
+  bool take_runs() {
+    const bool widens = !Once && (last != 0 ? step().widens : follower_.widens_);
+    const std::size_t count = std::min<std::size_t>(due(), widens ? wide : StepKey::few);
+    if (count == 0 || !take(StepKey::run(from, place, outcomes(count)))) return false;
+    ++serial_steps_;
+    go_on_after(step());
     // In a long loop, guessing the next step and checking it later is faster than a lookup.
-    while (last_->outcomes_used == wide && last_->next_width == wide && due() >= 2 * wide) {
-      outcome_ += wide;
-      ip_ = last_->next;
-      width_ = wide;
-      if (!find<Counting>(index, run_key(wide), &last_->follower)) return false;
-      change_stack();
+    while (!Once && step().widens && due() >= wide) {
+      if (!take(StepKey::run(from, place, outcomes(wide)),
+                &follower_.memo_.trail_of(step()).follower)) {
+        return false;
+      }
+      go_on_after(step());
     }
-    return go_on_after_step();
-  }
-
-  template <bool Counting>
-  bool take_return(const StepIndex& index) {
-    const std::size_t count = std::min<std::size_t>(due(), width_after_jump);
-    if (!find<Counting>(index, key(StepKey::return_form, count, top()))) return false;
-    --depth_;
-    change_stack();
-    return go_on_after_step();
+    return true;
   }
 
   Follower& follower_;
-  const pt::Batch& batch_;
-  const pt::Token* token_;
-  std::size_t outcome_;
-  Address ip_;
-  std::size_t width_;
-  Need need_;
-  std::ptrdiff_t depth_;
+  StepIndex index_;
   std::size_t buffered_;
-  Step* last_;
+  std::size_t serial_steps_ = 0;
   std::optional<StepKey> unknown_;
 };
 
+Lane Follower::enter_lane() {
+  Lane lane{cursor_.batch,      cursor_.token, cursor_.outcome, ip_,
+            places_[ip_ >> 63], &returns_,     returns_.size};
+  if (need_ == Need::deferred_tip) lane.place = no_place;
+  if (need_ == Need::return_address) {
+    lane.from = returns_.top_at(lane.depth--);
+    lane.place = memo_.place_of_return(lane.place, ip_);
+  }
+  return lane;
+}
+
+void Follower::leave_lane(const Lane& lane) {
+  last_step_ = lane.last;
+  if (lane.last == 0) return;
+  const Step& step = memo_.index().steps[lane.last];
+  const bool returns = step.need == Need::return_address;
+  widens_ = step.widens;
+  cursor_ = {lane.batch, lane.token, static_cast<std::uint32_t>(lane.outcome)};
+  ip_ = returns ? step.next : lane.from;
+  need_ = step.need == Need::enable ? Need::nothing : step.need;
+  returns_.size = lane.depth + (returns ? 1 : 0);
+  // The memo counts the cut after a disable. A step without hops enables tracing, or is followed
+  // by a branch before anything can cut in.
+  way_in_ = last_hop_ = step.need != Need::enable ? memo_.trail_of(step).last_hop : no_hop;
+}
+
 template <bool Counting>
 HWTRACE_HOT_LOOP std::optional<StepKey> Follower::take_known_steps() {
-  const StepIndex index = memo_.index();
-  Lane lane(*this);
-  while (lane.take_steps<Counting>(index)) {
+  Stepper<Counting> stepper(*this);
+  while (stepper.template take_steps<false>()) {
   }
-  lane.finish();
-  return lane.unknown();
+  return stepper.finish();
 }
 
 void Follower::take_steps() {
-  while (memo_.keeps_steps()) {
+  while (memo_.is_useful()) {
+    if (memo_.is_full()) memo_.clear();
     const std::optional<StepKey> unknown =
-        counting_ ? take_known_steps<true>() : take_known_steps<false>();
+        output_ == Output::counts ? take_known_steps<true>() : take_known_steps<false>();
     if (unknown) {
       if (!learn(*unknown)) return;
-    } else if (buffered_ > hop_buffer_size) {
+    } else if (buffered_ > buffer_size) {
       flush();
     } else {
       return;
@@ -265,54 +182,13 @@ void Follower::take_steps() {
   }
 }
 
-// Null if the packets make no sense here; the rules then say what is wrong.
-const Walk* Follower::walk_for(const StepKey& key) {
-  const bool sequel = key.tag == StepKey::sequel_tag;
-  const bool returns = sequel || key.form() == StepKey::return_form;
-  const bool closed = sequel || pt::carries_ip(key.form());
-  const unsigned count = closed ? cursor_.outcomes_due() : key.outcome_count();
-  const pt::Outcomes outcomes = cursor_.batch->outcomes_at(cursor_.outcome, count);
-  const pt::Token& packet = *cursor_.token;
-  if (closed && packet.value == no_address && packet.kind != PacketKind::tip_pgd) return nullptr;
-  if (closed && packet.kind == PacketKind::tip_pge) {
-    return ip_ == no_address && count == 0 ? &walker_.start(packet.value).by_outcomes(outcomes)
-                                           : nullptr;
+bool Follower::take_step() {
+  for (;;) {
+    Stepper<true> stepper(*this);
+    const bool took = stepper.take_steps<true>();
+    const std::optional<StepKey> unknown = stepper.finish();
+    if (!unknown || memo_.is_full() || !learn(*unknown)) return took;
   }
-  if (ip_ == no_address || (returns && key.input == no_address)) return nullptr;
-  const Walk& run = walk(returns ? key.input : no_address).by_outcomes(outcomes);
-  if (!closed || run.need != Need::nothing || run.failure != GapReason::none) return &run;
-  return packet.kind == PacketKind::tip ? &walker_.by_tip(packet.value)
-                                        : &walker_.by_disable(packet.value);
-}
-
-bool Follower::learn(const StepKey& key) {
-  const Walk* walk = walk_for(key);
-  // An error can follow while a TIP is awaited, and only a step with hops tells which to cut.
-  if (walk == nullptr || (walk->hops.empty() && walk->need == Need::deferred_tip)) return false;
-  // Code may yet appear at a target that has none, and the hop must then name its module.
-  if (!walk->hops.empty() && walk->hops.back()->target_mapping == nullptr &&
-      walk->need != Need::enable && (ip_ ^ walk->next) >> 63 == 0) {
-    return false;
-  }
-  if (key.form() == StepKey::run_form) adapt_width(key, *walk);
-  Step* step = memo_.add(key, *walk, counting_);
-  if (step == nullptr) {
-    last_step_ = nullptr;  // the memo may have started again
-    return false;
-  }
-  const bool runs_on = walk->need == Need::nothing && !step->closed;
-  step->next_width = runs_on ? width_at(walk->hops.back()->next) : width_after_jump;
-  return true;
-}
-
-void Follower::adapt_width(const StepKey& key, const Walk& walk) {
-  const unsigned width = key.outcome_count();
-  if (last_step_ == nullptr || width <= narrow || width_ == width_after_jump) return;
-  PtBlock* block = walk.first_block;
-  if (block != nullptr && block->variety < medium_variety) {
-    block->variety += walk.outcomes_used * 2 < width ? waste_charge : 1;
-  }
-  last_step_->next_width = width_at(block);
 }
 
 }  // namespace hwtrace::flow

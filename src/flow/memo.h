@@ -1,7 +1,8 @@
 #pragma once
 
+#include <tsl/robin_map.h>
+
 #include <array>
-#include <vector>
 
 #include "flow/step_key.h"
 #include "flow/walker.h"
@@ -14,22 +15,28 @@ struct alignas(64) Step {
 
   StepKey key;
 
-  Address next = no_address;
   std::array<Address, inline_calls> calls = {};  // if there are more, [0] says where they are
-  std::uint32_t first_hop = 0;
+  Address next = no_address;
+  Place next_place = no_place;  // none if it is not of the same code, or no step can follow
+  std::uint32_t first_item = 0;
+  std::uint16_t item_count = 0;
 
-  std::uint32_t follower = 0;  // the step that came next last time, in a row of wide runs
-  std::uint16_t hop_count = 0;
-
-  // `depth_change` if that and `calls` are all that there is to the step; else out of any range.
+  // `depth_change` if that and `calls` are all that there is to it; else out of any range.
   std::int8_t simple_depth_change = 0;
-  std::int8_t depth_change = 0;
+  std::int8_t depth_change = 0;  // with the return that it stops at
   std::uint8_t outcomes_used = 0;
-  bool closed = false;          // its key holds all up to an IP packet, and that packet
-  std::uint8_t next_width = 0;  // how many outcomes to look up next
-  Need need = Need::nothing;
+  std::uint8_t packets_used = 0;
+  std::int8_t return_mask = 0;  // all ones if it stops at a return
+  Need need : 2 = Need::nothing;
+  bool widens : 1 = false;  // the next run should have as many outcomes as a key can
 };
 static_assert(sizeof(Step) == 64);
+
+// What is seldom asked of a Step.
+struct StepTrail {
+  HopId last_hop = no_hop;     // if something can yet cut in after it
+  std::uint32_t follower = 0;  // the step that came next last time, in a row of wide runs
+};
 
 // Finds steps. It is a few values that a hot loop can keep in registers.
 struct StepIndex {
@@ -38,9 +45,13 @@ struct StepIndex {
   }
 
   // The step's number; 0 if there is none.
-  std::size_t find(const StepKey& key) const {
-    std::size_t number = buckets[bucket_of(key)];
-    while (__builtin_expect(steps[number].key != key, 0) && number != 0) number = chains[number];
+  std::size_t find(const StepKey& key) const { return find(key, buckets[bucket_of(key)]); }
+  std::size_t find(const StepKey& key, std::size_t number) const {
+    while (__builtin_expect(steps[number].key != key, 0)) {
+      number = chains[number];
+      if (number == 0) return 0;
+    }
+    if (number == 0) __builtin_unreachable();
     return number;
   }
 
@@ -51,59 +62,73 @@ struct StepIndex {
   unsigned shift;
 };
 
-// The steps that a Decoder has seen, and how often each hop ran.
+// The steps that a Decoder has seen.
 class Memo {
  public:
+  // What a step gives each time that it runs: a Hop's address, a Summary, or a hop to count.
+  using Item = std::uint64_t;
   // Enough more than a list holds that it can be copied in blocks of this size.
-  static constexpr std::size_t hop_copy_block = 8;
+  static constexpr std::size_t item_copy_block = 8;
   static constexpr std::size_t max_step_hops = 1024;
 
-  // With a budget of 0 it keeps no step. When the budget is used up it starts again.
-  explicit Memo(std::size_t budget_bytes);
+  // With a budget of 0 it keeps no step.
+  Memo(HopTable& hops, std::size_t budget_bytes);
 
   StepIndex index() {
     return {steps_.data(), buckets_.data(), chains_.data(), step_counts_.data(), shift_};
   }
-  // Null if the walk cannot be kept. A step `for_counting` lists each hop once, the last one last.
-  // It makes the index and hop lists from before invalid.
-  Step* add(const StepKey& key, const Walk& walk, bool for_counting);
-  bool keeps_steps() const { return max_steps_ != 0; }
-
-  std::span<PtHop* const> hops_of(const Step& step) const {
-    return {&hops_[step.first_hop], step.hop_count};
-  }
-  std::span<const Address> calls_of(const Step& step) const;
-
-  void count(PtHop& hop, std::uint64_t executions) {
-    if (hop.executions == 0) counted_hops_.push_back(&hop);
-    hop.executions += executions;
-  }
-  // Call it for all trace that is counted, so that the 32-bit counts of steps do not wrap.
-  void note_counted_bytes(std::size_t bytes);
-  // Gives all counts, and resets them.
-  void flush(CountSink& sink);
-
- private:
-  void link(std::uint32_t step);
-  void keep_hops(std::span<PtHop* const> hops, bool once_each);
-  void grow_index();
-  void add_to_hops(const Step& step, std::uint64_t executions);
-  void move_counts_to_hops();
+  // False while new steps come so fast that plain walking is quicker.
+  bool is_useful() const { return max_steps_ != 0 && trace_bytes_ >= rest_until_; }
+  // A full memo takes no step until it is cleared, which makes all steps and places invalid.
+  bool is_full() const;
   void clear();
 
+  // These two make the index and the lists from before invalid.
+  Step& add(const StepKey& key, const Walk& walk, std::span<const Item> items);
+  Step& add_for_counting(const StepKey& key, const Walk& walk);
+  // Of the steps that begin with the return which ends the block at `address`.
+  Place place_of_return(Place code, Address address);
+
+  std::span<const Item> items_of(const Step& step) const {
+    return {&items_[step.first_item], step.item_count};
+  }
+  std::span<const Address> calls_of(const Step& step) const;
+  StepTrail& trail_of(const Step& step) { return trails_[&step - steps_.data()]; }
+
+  // Call it for all trace that is decoded.
+  void note_trace_bytes(std::size_t bytes);
+  void move_counts_to_hops();
+
+ private:
+  struct ReturnHash {
+    std::size_t operator()(const std::pair<Place, Address>& key) const {
+      return (key.first + key.second) * 0x9e3779b97f4a7c15 >> 32;
+    }
+  };
+
+  void link(std::uint32_t step);
+  void grow_index();
+  void watch_growth();
+  void add_to_hops(std::size_t step, std::uint64_t executions);
+
+  HopTable& hops_;
   std::size_t max_steps_;
-  std::size_t max_hops_;
-  std::vector<Step> steps_;
-  std::vector<std::uint32_t> buckets_;
+  std::size_t max_items_;
+  LargeVector<Step> steps_;
+  LargeVector<StepTrail> trails_;
+  LargeVector<std::uint32_t> buckets_;
   unsigned shift_ = 0;
-  std::vector<std::uint32_t> chains_;
-  std::vector<PtHop*> hops_;
-  std::vector<std::uint16_t> repeats_;  // of each of `hops_` in its step
+  LargeVector<std::uint32_t> chains_;
+  LargeVector<Item> items_;
   std::vector<Address> long_calls_;
-  std::vector<std::uint32_t> step_counts_;
-  std::vector<PtHop*> counted_hops_;
-  std::vector<HopCount> counts_;
-  std::size_t counted_bytes_ = 0;
+  LargeVector<std::uint32_t> step_counts_;
+  tsl::robin_map<std::pair<Place, Address>, Place, ReturnHash> return_places_;
+
+  std::uint64_t trace_bytes_ = 0;
+  std::uint64_t counted_from_ = 0;  // these three are values of `trace_bytes_`
+  std::uint64_t watched_from_ = 0;
+  std::uint64_t rest_until_ = 0;
+  std::size_t hops_when_watched_ = 0;
 };
 
 }  // namespace hwtrace::flow

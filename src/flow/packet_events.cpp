@@ -107,7 +107,7 @@ void PacketRules::on_tsx(std::uint64_t bits) {
 }
 
 void PacketRules::take_unanchored(const Walk& walk) {
-  for (const PtHop* hop : walk.hops) pending_.unanchored += hop->block->instruction_count;
+  pending_.unanchored += follower_.instructions_of(walk);
   pending_.any = true;
   check(follower_.take(walk));
 }

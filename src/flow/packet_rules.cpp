@@ -166,7 +166,7 @@ void PacketRules::on_disable(Address target) {
     lose({GapReason::bad_context, no_address});
   } else if (following() && from == no_address &&
              check(follower_.take(follower_.walk().by_disable(target)))) {
-    stopped_at_ = follower_.last_hop()->block->end;
+    stopped_at_ = follower_.last_hop().block->end;
   }
   if (state_ == State::until_psb) return;
   // After an overflow this packet only says that tracing is off (errata SKD010 and APL11).

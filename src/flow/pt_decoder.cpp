@@ -25,15 +25,6 @@ class FirstSign final : public Sink {
   std::optional<bool> ran;
 };
 
-class NoSink final : public Sink {
- public:
-  void on_context(const Context&, Nanoseconds) override {}
-  void on_hops(std::span<const Hop* const>, Nanoseconds) override {}
-  void on_event(const Event&) override {}
-};
-
-NoSink no_sink;
-
 }  // namespace
 
 PtDecoder::PtDecoder(const Task& task, PtKnowledge& knowledge, Sink& sink)
@@ -41,16 +32,17 @@ PtDecoder::PtDecoder(const Task& task, PtKnowledge& knowledge, Sink& sink)
       trace_(task.stream.bytes),
       sink_(&sink),
       times_(task.scene, task.part.stream, task.stream),
-      follower_(knowledge, task.stream.pt),
+      follower_(knowledge, task.stream.pt, sink, task.counting),
       rules_(follower_, task.stream, task.resume, [this] { locate(); }),
       lexer_(trace_, pt::errata_of(task.stream.pt.cpu)),
-      clock_(task.stream.pt.clock, pt::errata_of(task.stream.pt.cpu)) {
+      clock_(task.stream.pt.clock, pt::errata_of(task.stream.pt.cpu)),
+      memo_(knowledge.memo()) {
   std::uint64_t begin = task.part.begin;
   if (task.from != 0 && task.stream.timed) begin = times_.last_before(task.from, begin);
   first_psb_ = pt::find_psb(trace_, begin);
   muted_ = begin != 0;
   done_ = muted_ && first_psb_ >= std::min(task.part.end, trace_.size());
-  follower_.set_output(muted_ ? no_sink : sink, task.counting && !muted_);
+  if (muted_) follower_.set_sink(nullptr);
   if (done_) return;
   // Replaying the PSB period before the part brings the clock and the rules into the state that
   // they would have in one long run. Counts do not depend on that.
@@ -167,7 +159,7 @@ void PtDecoder::note_time() {
 void PtDecoder::pass_boundaries() {
   if (muted_ && last_psb_ >= first_psb_) {
     muted_ = false;
-    follower_.set_output(*sink_, task_.counting);
+    follower_.set_sink(sink_);
     context_told_ = false;
     locate();
   }
@@ -207,12 +199,13 @@ void PtDecoder::take_token() {
   if (was_in_psb && !rules_.in_psb()) pass_boundaries();
 }
 
-inline void PtDecoder::step() {
-  if (now_ >= deadline_) {
-    locate();
-    skip_unselected();
-  }
-  if (rules_.is_plain()) follower_.take_steps();
+inline void PtDecoder::keep_up_with_time() {
+  if (now_ < deadline_) return;
+  locate();
+  skip_unselected();
+}
+
+inline void PtDecoder::step_without_memo() {
   const BatchCursor& cursor = follower_.cursor();
   if (cursor.outcomes_due() != 0 && follower_.need() != Need::deferred_tip) {
     rules_.apply_outcomes(batch_.offset + cursor.token->offset);
@@ -230,24 +223,39 @@ Nanoseconds PtDecoder::advance(Nanoseconds until) {
   context_told_ = false;
   locate();
   until_ = until;
-  while (!done_ && now_ < until) step();
+  while (!done_ && now_ < until) {
+    keep_up_with_time();
+    if (rules_.is_plain()) follower_.take_steps();
+    step_without_memo();
+  }
   follower_.flush();
   return done_ ? end_of_time : now_;
 }
 
+bool PtDecoder::reach_step() {
+  if (!done_) follower_.restore_code();
+  for (; !done_; step_without_memo()) {
+    keep_up_with_time();
+    if (rules_.is_plain() && memo_.is_useful() && follower_.take_step()) return true;
+  }
+  return false;
+}
+
 bool PtDecoder::runs_on() {
   if (ended_ || !rules_.following()) return false;
-  PtHop* last_hop = follower_.release_last_hop();
+  const HopId last_hop = follower_.release_last_hop();
   FirstSign sign;
   sink_ = &sign;
-  follower_.set_output(sign, false);
+  follower_.give_hops_to(sign);
   task_.part.end = end_of_time;
-  done_ = false;
-  for (; !done_ && !sign.ran; follower_.flush()) step();
+  for (done_ = false; !done_ && !sign.ran; follower_.flush()) {
+    keep_up_with_time();
+    step_without_memo();
+  }
   const bool ran = sign.ran.value_or(false);
-  if (!ran && task_.counting && last_hop != nullptr) ++last_hop->cuts;
-  sink_ = &no_sink;
-  follower_.set_output(no_sink, false);
+  if (!ran && task_.counting) follower_.cut(last_hop);
+  done_ = true;
+  follower_.set_sink(sink_ = nullptr);
   return ran;
 }
 

@@ -28,6 +28,11 @@ class PtDecoder final : public StreamDecoder {
   Nanoseconds advance(Nanoseconds until) override;
   bool runs_on() override;
 
+  // For a sweep: goes on until it has taken a step from the memo. False at the end of its part.
+  bool reach_step();
+  Follower& follower() { return follower_; }
+  std::uint64_t offset() const { return lexer_.offset(); }
+
  private:
   void seek(std::uint64_t psb);
   std::uint64_t time_unneeded_until();
@@ -38,7 +43,8 @@ class PtDecoder final : public StreamDecoder {
   void locate();
   void skip_unselected();
   void pass_boundaries();
-  void step();
+  void keep_up_with_time();
+  void step_without_memo();
 
   Task task_;
   const Rope& trace_;
@@ -50,6 +56,7 @@ class PtDecoder final : public StreamDecoder {
   pt::Clock clock_;
   pt::Batch batch_;
   bool batch_has_time_ = true;
+  const Memo& memo_;
 
   std::uint64_t range_end_ = 0;  // where the lexer stops: at a loss, or the end of the stream
   std::size_t next_loss_ = 0;
@@ -62,7 +69,7 @@ class PtDecoder final : public StreamDecoder {
   Ticks correction_ = 0;
   std::optional<Ticks> fresh_tsc_;  // not yet corrected
   Nanoseconds now_ = 0;
-  Nanoseconds until_ = 0;
+  Nanoseconds until_ = end_of_time;
   Nanoseconds deadline_ = 0;  // for the context or its code
   Stint stint_;
   bool context_told_ = false;

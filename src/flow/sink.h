@@ -60,6 +60,19 @@ constexpr bool breaks_flow(EventKind kind) {
          kind == EventKind::async_branch || kind == EventKind::gap;
 }
 
+// What a Summariser keeps of some hops.
+using Summary = std::uint64_t;
+
+// Boils hops down for a sink that needs less than each of them. A decoder keeps the summaries of
+// hops that run again and again, so it serves one Summariser for as long as it lives.
+class Summariser {
+ public:
+  virtual ~Summariser() = default;
+
+  // Writes no more summaries than there are hops, and returns their number.
+  virtual std::size_t summarise(std::span<const Hop* const> hops, Summary* to) = 0;
+};
+
 // Receives the flow in order. Times are 0 in a stream that has none, and never go back in one.
 class Sink {
  public:
@@ -70,6 +83,10 @@ class Sink {
   // `time` is the last time stamp before the trace packets that these hops come from.
   virtual void on_hops(std::span<const Hop* const> hops, Nanoseconds time) = 0;
   virtual void on_event(const Event& event) = 0;
+
+  // If it has one, a decoder may give its summaries in place of hops.
+  virtual Summariser* summariser() { return nullptr; }
+  virtual void on_summaries(std::span<const Summary> /*summaries*/, Nanoseconds /*time*/) {}
 };
 
 struct HopCount {
@@ -81,7 +98,8 @@ struct HopCount {
   const image::Mapping* target_mapping = nullptr;  // set if `arrivals` is not 0
 };
 
-// Receives how often each hop ran, in no order. Counts of one hop can come in several parts.
+// Receives gaps, and how often each hop ran, in no order. Counts of one hop can come in several
+// parts.
 class CountSink {
  public:
   virtual ~CountSink() = default;

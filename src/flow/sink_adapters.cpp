@@ -31,6 +31,10 @@ void SelectingSink::on_hops(std::span<const Hop* const> hops, Nanoseconds time) 
   if (admit(time)) next_.on_hops(hops, time);
 }
 
+void SelectingSink::on_summaries(std::span<const Summary> summaries, Nanoseconds time) {
+  if (admit(time)) next_.on_summaries(summaries, time);
+}
+
 void SelectingSink::on_event(const Event& event) {
   if (admit(event.time)) next_.on_event(event);
 }

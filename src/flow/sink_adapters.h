@@ -17,6 +17,8 @@ class SelectingSink final : public Sink {
   void on_context(const Context& context, Nanoseconds time) override;
   void on_hops(std::span<const Hop* const> hops, Nanoseconds time) override;
   void on_event(const Event& event) override;
+  Summariser* summariser() override { return next_.summariser(); }
+  void on_summaries(std::span<const Summary> summaries, Nanoseconds time) override;
   bool is_selected() const { return selected_; }
 
  private:

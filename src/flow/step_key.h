@@ -1,54 +1,51 @@
 #pragma once
 
-#include <array>
-
 #include "base/bytes.h"
 #include "pt/lexer.h"
 
 namespace hwtrace::flow {
 
-// What decides a walk: where it starts, some outcomes, and by its form
-//   a run      nothing more
-//   closed     the IP packet after the outcomes; the form is that packet's kind
-//   a return   the address that its first outcome, a compressed return, goes to
-// A step ends early at a return whose call it did not make. A return step follows, or after a
-// closed step its sequel, whose key is only that step's number and the address returned to.
+// Stands for all that a walk depends on besides its packets and its first address: the version of
+// the code, the decoder's settings, and the return instruction that it begins with, if any.
+using Place = std::uint32_t;
+inline constexpr Place no_place = 0;
+
+// What decides a walk: where it starts, some outcomes and, if the key is closed, the IP packet
+// after them. A walk ends early at a return whose call it did not make. The next one then starts
+// with that return, and `from` is the address that it goes to.
 struct StepKey {
-  static constexpr pt::PacketKind run_form = pt::PacketKind::tnt8;
-  static constexpr pt::PacketKind return_form = pt::PacketKind::tnt64;
-  static constexpr std::uint64_t sequel_tag = static_cast<std::uint64_t>(pt::PacketKind::fup);
-  // The most outcomes that a key can hold besides an address.
+  // The most outcomes that a key can hold besides a packet.
   static constexpr unsigned few = 18;
 
-  // Identifies the code, and whatever else walks depend on.
-  static constexpr std::uint64_t code_tag(std::uint32_t version) {
-    return std::uint64_t{version} << 8;
+  // The `count` highest bits of `word`, and a 1 below them.
+  static std::uint64_t marked(std::uint64_t word, std::size_t count) {
+    const std::uint64_t mark = std::uint64_t{1} << 63 >> count;
+    return (word | mark) & -mark;
   }
 
-  // The `count` highest bits of `word`.
-  static std::uint64_t first_outcomes(std::uint64_t word, std::size_t count) {
-    static constexpr auto high_bits = [] {
-      std::array<std::uint64_t, pt::max_outcomes + 1> masks{};
-      for (unsigned bits = 0; bits < masks.size(); ++bits) masks[bits] = ~low_bits(64 - bits);
-      return masks;
-    }();
-    return word & high_bits[count];
+  // These take what marked() gives. With a `kind` and `target` of 0, a few outcomes make a run.
+  static StepKey closed(Address from, Place place, std::uint64_t outcomes, std::uint64_t kind,
+                        Address target) {
+    return {from, target, outcomes | kind << 32 | place};
   }
-  // These take what first_outcomes() gives.
-  static constexpr std::uint64_t run_input(std::uint64_t outcomes) { return outcomes << few; }
-  static constexpr std::uint64_t tag_of(std::uint64_t outcomes, std::size_t count,
-                                        std::uint64_t code_tag, pt::PacketKind form) {
-    return (outcomes & ~low_bits(64 - few)) | count << 40 | code_tag |
-           static_cast<std::uint64_t>(form);
+  static StepKey run(Address from, Place place, std::uint64_t outcomes) {
+    return {from, outcomes << (few + 1), (outcomes & ~low_bits(63 - few)) | place};
   }
 
-  pt::PacketKind form() const { return static_cast<pt::PacketKind>(tag); }
-  unsigned outcome_count() const { return tag >> 40 & 63; }
-  bool operator==(const StepKey&) const = default;
+  Place place() const { return static_cast<Place>(tag); }
+  bool is_closed() const { return (tag >> 32 & 0xff) != 0; }
+  unsigned outcome_count() const {
+    return is_closed() || input == 0 ? 31 - std::countr_zero(tag >> 40 << 8)
+                                     : few + 64 - std::countr_zero(input);
+  }
+  bool operator==(const StepKey& other) const {
+    return __builtin_expect(tag == other.tag, 1) && __builtin_expect(from == other.from, 1) &&
+           __builtin_expect(input == other.input, 1);
+  }
 
   Address from = no_address;
-  std::uint64_t input = 0;  // the address, or the rest of a run's outcomes
-  std::uint64_t tag = 0;  // from bit 63 down: the first outcomes, their number, the code, the form
+  std::uint64_t input = 0;  // the packet's address, or the rest of a run's outcomes
+  std::uint64_t tag = 0;    // from bit 63 down: the first outcomes, the packet's kind, the place
 };
 
 }  // namespace hwtrace::flow

@@ -34,7 +34,7 @@ inline void Walker::link_from(PtHop* hop) {
   link_ = stays ? hop : nullptr;
 }
 
-Walker& Walker::start(Address from, PtHop* way_in, Address return_address) {
+Walker& Walker::start(Address from, HopId way_in, Address return_address) {
   walk_.hops.clear();
   walk_.calls.clear();
   walk_.pops = false;
@@ -44,7 +44,7 @@ Walker& Walker::start(Address from, PtHop* way_in, Address return_address) {
   walk_.failure = GapReason::none;
   walk_.first_block = nullptr;
   link_ = nullptr;
-  if (way_in != nullptr && way_in->target == from) link_from(way_in);
+  if (way_in != no_hop && hops_[way_in].target == from) link_from(&hops_[way_in]);
   if (return_address != no_address) walk_.calls.push_back(return_address);
   return *this;
 }
@@ -71,7 +71,7 @@ inline PtBlock* Walker::next_block() {
 }
 
 inline void Walker::push(PtHop* hop) {
-  walk_.hops.push_back(hop);
+  walk_.hops.push_back(hop->id);
   walk_.next = hop->target;
   link_from(hop);
   const Block& block = *hop->block;
@@ -115,14 +115,40 @@ inline PtBlock* Walker::run_to_decision() {
   return run_until([](const PtBlock&) { return false; });
 }
 
+// Goes through conditional branches that have gone this way before, without a look at their blocks.
+// Returns how many outcomes are then left.
+inline unsigned Walker::follow_onward(pt::Outcomes outcomes, unsigned left) {
+  if (link_ == nullptr) return left;
+  const HopTable::Onward* onward = hops_.onward();
+  HopId hop = link_->id;
+  unsigned still_left = left;
+  for (; still_left > 0; --still_left) {
+    const HopId next = onward[hop][outcomes >> (still_left - 1) & 1];
+    if (next == no_hop) break;
+    walk_.hops.push_back(hop = next);
+  }
+  if (still_left == left) return left;
+  walk_.outcomes_used += left - still_left;
+  walk_.next = hops_[hop].target;
+  link_ = (link_->target ^ walk_.next) >> 63 == 0 ? &hops_[hop] : nullptr;
+  return still_left;
+}
+
+inline void Walker::take_conditional(PtBlock& block, bool taken) {
+  PtHop* hop = code_of(block.start).exit(block, taken);
+  if (link_ != nullptr && hop->live_next() != nullptr) hops_.onward()[link_->id][taken] = hop->id;
+  push(hop);
+}
+
 const Walk& Walker::by_outcomes(pt::Outcomes outcomes) {
-  if (pt::count_of(outcomes) != 0) walk_.first_block = next_block();
-  for (unsigned left = pt::count_of(outcomes); left > 0; ++walk_.outcomes_used) {
+  unsigned left = pt::count_of(outcomes);
+  if (left != 0) walk_.first_block = next_block();
+  for (; (left = follow_onward(outcomes, left)) > 0; ++walk_.outcomes_used) {
     PtBlock* block = run_to_decision();
     if (block == nullptr) break;
     const bool taken = (outcomes >> --left & 1) != 0;
     if (block->kind == BranchKind::conditional) {
-      take(*block, taken);
+      take_conditional(*block, taken);
     } else if (block->kind != BranchKind::ret || !config_.return_compression) {
       walk_.need = Need::deferred_tip;
       break;

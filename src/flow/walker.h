@@ -19,7 +19,7 @@ enum class Need : std::uint8_t {
 
 // What one piece of trace says about the code: the hops that ran, and where that leaves the flow.
 struct Walk {
-  std::vector<PtHop*> hops;
+  std::vector<HopId> hops;
   std::vector<Address> calls;      // return addresses to push
   PtBlock* first_block = nullptr;  // set by by_outcomes()
   bool pops = false;               // it returns from a call made before it
@@ -34,14 +34,14 @@ struct Walk {
 // A walk is a start() and then one or more legs, each of which returns the walk so far.
 class Walker {
  public:
-  explicit Walker(const pt::TraceConfig& config) : config_(config) {}
+  Walker(const pt::TraceConfig& config, HopTable& hops) : config_(config), hops_(hops) {}
 
   void set_code(CodeCache& user, CodeCache& kernel) { code_ = {&user, &kernel}; }
   CodeCache& code_of(Address address) const { return *code_[address >> 63]; }
 
   // With `return_address`, the walk begins as if it had made the call that returns there.
   // `way_in` is the hop that led to `from`, if known; it saves a lookup.
-  Walker& start(Address from, PtHop* way_in = nullptr, Address return_address = no_address);
+  Walker& start(Address from, HopId way_in = no_hop, Address return_address = no_address);
 
   // Conditional branches and compressed returns. It can stop before it has used them all.
   const Walk& by_outcomes(pt::Outcomes outcomes);
@@ -62,6 +62,8 @@ class Walker {
   template <typename Predicate>
   PtBlock* run_until(Predicate stops_at);
   PtBlock* run_to_decision();
+  unsigned follow_onward(pt::Outcomes outcomes, unsigned left);
+  void take_conditional(PtBlock& block, bool taken);
   void link_from(PtHop* hop);
   void push(PtHop* hop);
   void take(PtBlock& block, bool taken);
@@ -71,6 +73,7 @@ class Walker {
   bool is_filtered_out(Address address) const;
 
   const pt::TraceConfig& config_;
+  HopTable& hops_;
   std::array<CodeCache*, 2> code_ = {};
   Walk walk_;
   PtHop* link_ = nullptr;  // the last hop, if it can keep a pointer to the next block

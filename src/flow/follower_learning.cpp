@@ -1,0 +1,80 @@
+// How the Follower makes the steps that the memo lacks.
+
+#include <algorithm>
+
+#include "flow/follower.h"
+
+namespace hwtrace::flow {
+namespace {
+
+using pt::PacketKind;
+
+// Wide runs go faster through a loop that repeats itself, but make ever new keys in one that does
+// not, so each place gives them up as its steps pile up.
+constexpr unsigned most_variety = 256;
+// For a key much wider than the walk that it stands for.
+constexpr unsigned waste_charge = 16;
+
+bool may_widen(const PtBlock* block) { return block != nullptr && block->variety < most_variety; }
+
+bool ends_in_loop(const Walk& walk) { return std::ranges::count(walk.hops, walk.hops.back()) > 1; }
+
+}  // namespace
+
+// Null if the packets make no sense here; the rules then say what is wrong.
+const Walk* Follower::walk_for(const StepKey& key) {
+  const bool closed = key.is_closed();
+  const bool returns = need_ == Need::return_address;
+  const unsigned count = key.outcome_count();
+  const pt::Outcomes outcomes = cursor_.batch->outcomes_at(cursor_.outcome, count);
+  const pt::Token& packet = *cursor_.token;
+  if (closed && packet.value == no_address && packet.kind != PacketKind::tip_pgd) return nullptr;
+  if (closed && packet.kind == PacketKind::tip_pge) {
+    return ip_ == no_address && count == 0 ? &walker_.start(packet.value).by_outcomes(outcomes)
+                                           : nullptr;
+  }
+  if (key.from == no_address || key.place() == no_place) return nullptr;
+  const Walk& run = walk(returns ? key.from : no_address).by_outcomes(outcomes);
+  if (!closed || run.need != Need::nothing || run.failure != GapReason::none) return &run;
+  return packet.kind == PacketKind::tip ? &walker_.by_tip(packet.value)
+                                        : &walker_.by_disable(packet.value);
+}
+
+bool Follower::can_keep(const Walk& walk) const {
+  if (walk.failure != GapReason::none || walk.hops.size() > Memo::max_step_hops) return false;
+  // An error can follow while a TIP is awaited, and only a step with hops tells which to cut.
+  if (walk.hops.empty()) return walk.need != Need::deferred_tip;
+  // Code may yet appear at a target that has none, and the hop must then name its module.
+  return hops_[walk.hops.back()].target_mapping != nullptr || walk.need == Need::enable ||
+         (ip_ ^ walk.next) >> 63 != 0;
+}
+
+Step& Follower::keep(const StepKey& key, const Walk& walk) {
+  if (output_ == Output::counts) return memo_.add_for_counting(key, walk);
+  std::array<Memo::Item, Memo::max_step_hops> items;
+  return memo_.add(key, walk, std::span(items).first(list_items(walk.hops, items.data())));
+}
+
+Place Follower::place_after(const Walk& walk) {
+  if (walk.need == Need::enable || walk.need == Need::deferred_tip || (ip_ ^ walk.next) >> 63 != 0)
+    return no_place;
+  const Place code = places_[ip_ >> 63];
+  return walk.need == Need::return_address ? memo_.place_of_return(code, walk.next) : code;
+}
+
+bool Follower::learn(const StepKey& key) {
+  const Walk* walk = walk_for(key);
+  if (walk == nullptr || !can_keep(*walk)) return false;
+  const unsigned width = key.outcome_count();
+  if (width > StepKey::few && may_widen(walk->first_block))
+    walk->first_block->variety += walk->outcomes_used * 2 < width ? waste_charge : 1;
+  if (width > StepKey::few && !may_widen(walk->first_block))
+    memo_.index().steps[last_step_].widens = false;
+  Step& step = keep(key, *walk);
+  step.next_place = place_after(*walk);
+  step.widens = !key.is_closed() && walk->need == Need::nothing && ends_in_loop(*walk) &&
+                may_widen(hops_[walk->hops.back()].next);
+  return true;
+}
+
+}  // namespace hwtrace::flow

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <limits>
+
+#include "base/large_pages.h"
+#include "flow/sink.h"
+
+namespace hwtrace::flow {
+
+struct PtBlock;
+
+using HopId = std::uint32_t;
+inline constexpr HopId no_hop = std::numeric_limits<HopId>::max();
+
+struct PtHop : Hop {
+  PtBlock* live_next() const;
+
+  PtBlock* next = nullptr;  // the block at `target`, once it has run
+  const image::Mapping* target_mapping = nullptr;
+};
+
+// A Decoder's Intel PT hops by number, and how often each ran. What is touched for every branch
+// lies in arrays of its own, so that the code of a large program still fits the CPU's caches.
+class HopTable {
+ public:
+  // The hops that can follow one whose target ends in a conditional branch: not taken, and taken.
+  using Onward = std::array<HopId, 2>;
+
+  void add(PtHop& hop);
+  PtHop& operator[](HopId id) const { return *hops_[id]; }
+  std::size_t size() const { return size_; }
+
+  Onward* onward() { return onward_.data(); }
+  void forget_onward();
+
+  void count(HopId id, std::uint64_t executions) {
+    counted_[counted_size_] = id;
+    counted_size_ += executions_[id] == 0 ? 1 : 0;
+    executions_[id] += executions;
+  }
+  // Of the executions, those that did not run on at the hop's target.
+  void cut(HopId id, std::uint64_t executions) { cuts_[id] += executions; }
+  // Gives all counts, and resets them.
+  void flush(CountSink& sink);
+
+ private:
+  std::size_t size_ = 0;
+  LargeVector<PtHop*> hops_;
+  LargeVector<Onward> onward_;
+  LargeVector<std::uint64_t> executions_;
+  LargeVector<std::uint64_t> cuts_;
+  LargeVector<HopId> counted_;
+  std::size_t counted_size_ = 0;
+  LargeVector<HopCount> counts_;
+};
+
+}  // namespace hwtrace::flow

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+
+#include "flow/pt_decoder.h"
+
+namespace hwtrace::flow {
+
+// Counts parts of Intel PT streams in the memo, and cuts them up for a sweep where that is faster.
+class PtCounter {
+ public:
+  PtCounter(const Scene& scene, const Selection& selection, Resume resume, PtKnowledge& knowledge)
+      : scene_(scene), selection_(selection), resume_(resume), knowledge_(knowledge) {}
+
+  // Gives `sink` the gaps, in no order.
+  void count(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
+
+ private:
+  class Share;
+
+  // Returns whether a sweep would have been faster.
+  bool count_alone(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
+  void count_in_shares(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
+  bool code_changes_in(const recording::Stream& stream, const StreamPart& part);
+
+  const Scene& scene_;
+  const Selection& selection_;
+  Resume resume_;
+  PtKnowledge& knowledge_;
+  std::map<std::size_t, std::vector<Nanoseconds>> change_times_;  // by stream
+};
+
+}  // namespace hwtrace::flow
