@@ -36,16 +36,15 @@ TEST_F(FullCleanRoot, TheDebServesAnOrdinaryUserAndAProgrammer) {
     su - user -c 'hwtrace record -- ls / && hwtrace report -o report.html && hwtrace calls' >calls
     cp ~user/report.html ~user/hwtrace.data .
     apt-get install -y -qq --no-install-recommends g++ pkg-config
-    cc examples/edges.c -o edges $(pkg-config --cflags --libs hwtrace)
+    cc examples/region.c -o region $(pkg-config --cflags --libs hwtrace)
     c++ -std=c++20 examples/blocks.cpp -o blocks $(pkg-config --cflags --libs hwtrace)
-    ./blocks hwtrace.data >functions
-    ./edges blocks no-such-file 2>refusal || true
+    su - user -c '/work/region && /work/blocks region.data' >functions
     apt-get purge -y -qq hwtrace
     find /usr -name '*hwtrace*' >left)");
   EXPECT_THAT(result("calls"), HasSubstr("readdir"));
   EXPECT_THAT(result("report.html"), HasSubstr("readdir"));
-  EXPECT_THAT(result("functions"), HasSubstr("readdir"));
-  EXPECT_THAT(result("refusal"), HasSubstr("no-such-file"));
+  EXPECT_THAT(result("functions"),
+              testing::AllOf(HasSubstr("5, recorded"), HasSubstr("fibonacci")));
   EXPECT_EQ(result("left"), "");
 }
 

@@ -68,12 +68,10 @@ TEST_F(Installed, ProgramsBuildAgainstItWithPkgConfigAndCMake) {
                   "find_package(hwtrace 0.1 REQUIRED)\nadd_executable(blocks examples/blocks.cpp)\n"
                   "target_link_libraries(blocks hwtrace::hwtrace)\n");
   workspace.output_of(
-      "cc examples/edges.c -o edges $(PKG_CONFIG_PATH=prefix/lib/pkgconfig pkg-config --cflags "
+      "cc examples/region.c -o region $(PKG_CONFIG_PATH=prefix/lib/pkgconfig pkg-config --cflags "
       "--libs hwtrace) && cmake -B out -G Ninja -DCMAKE_PREFIX_PATH=$PWD/prefix && ninja -C out && "
-      "prefix/bin/hwtrace record -- true");
-  EXPECT_THAT(workspace.output_of("out/blocks hwtrace.data"), HasSubstr("__libc_start_main"));
-  EXPECT_THAT(workspace.run("LD_LIBRARY_PATH=prefix/lib ./edges out/blocks no-such-file").err,
-              HasSubstr("no-such-file"));
+      "LD_LIBRARY_PATH=prefix/lib ./region");
+  EXPECT_THAT(workspace.output_of("out/blocks region.data"), HasSubstr("fibonacci"));
 }
 
 TEST_F(Installed, EachCommandHasAManualPageWithAllItsOptions) {
