@@ -70,6 +70,11 @@ void StackTracker::add_findings(Findings& findings) const {
     findings.notes.push_back(fmt::format(
         "returns that fit no known frame: {}; stacks after them begin with [stack lost]", losses_));
   }
+  if (overflows_ != 0) {
+    findings.notes.push_back(
+        fmt::format("a stack grew past the limit of {} frames; it begins again with [stack lost]",
+                    Stack::max_depth));
+  }
   if (guesses_ != 0) {
     findings.notes.push_back(
         fmt::format("switches that fit several coroutines: {}; each was taken to resume the one "
@@ -303,7 +308,7 @@ bool StackTracker::unwind_to_site(const Site& to, bool by_function) {
 }
 
 void StackTracker::lose_stack(const Site& to) {
-  ++losses_;
+  ++(stack().frames.size() == Stack::max_depth ? overflows_ : losses_);
   world_.listener.on_gap(stack(), {.time = stack().progress.now});
   stack().transfer = {};
   stack().clear(&world_.functions.label("[stack lost]"));

@@ -120,6 +120,7 @@ class StackTracker {
   std::uint64_t switches_ = 0;
   std::uint64_t guesses_ = 0;
   std::uint64_t losses_ = 0;
+  std::uint64_t overflows_ = 0;
 };
 
 }  // namespace hwtrace::analysis

@@ -80,8 +80,10 @@ void list_packets(const Scene& scene, const StreamPart& part, const PacketListin
   const std::uint64_t end = pt::find_psb(trace, part.end);
   auto loss =
       part.begin == 0 ? stream.losses.begin() : std::ranges::upper_bound(stream.losses, begin);
-  for (; loss != stream.losses.end() && *loss <= end; ++loss) {
-    Rope before_loss = trace;
+  for (Rope before_loss; loss != stream.losses.end() && *loss <= end; ++loss) {
+    while (before_loss.size() < std::min(*loss, trace.size())) {
+      before_loss.append(trace.contiguous_at(before_loss.size()));
+    }
     before_loss.truncate(*loss);
     list_stretch(scene, part.stream, before_loss, begin, part.end, listing.with_time, sink);
     sink.on_packet({.offset = *loss, .kind = "lost", .gap = GapReason::data_lost});

@@ -5,6 +5,7 @@
 
 #include "flow/selection.h"
 #include "flow/time_index.h"
+#include "pt/sync.h"
 
 namespace hwtrace::flow {
 namespace {
@@ -50,7 +51,8 @@ void Plan::select_tracks(const Scene& scene, const Selection& selection) {
     }
     // A stream of no bytes can still have a loss to report.
     const std::uint64_t size = stream.bytes.size() + (stream.losses.empty() ? 0 : 1);
-    Track track{{index, 0, size}, total_, stream.protocol == recording::Protocol::intel_pt};
+    Track track{
+        {index, 0, size}, total_, stream.protocol == recording::Protocol::intel_pt, &stream.bytes};
     if (track.divisible && stream.timed) {
       const TimeIndex times(scene, index, stream);
       if (from_ != 0) track.part.begin = times.last_before(from_);
@@ -137,6 +139,8 @@ Piece Plan::operator[](std::size_t index) const {
     if (track->divisible) {
       part.end = std::min(part.end, part.begin + (end - track->position));
       part.begin += begin - std::min(begin, track->position);
+      // Else each part of a long stretch without a PSB would search all the rest of it.
+      if (part.begin != 0 && !pt::has_psb_between(*track->bytes, part.begin, part.end)) continue;
     } else if (track->position < begin) {
       continue;
     }

@@ -45,6 +45,7 @@ class Plan {
     StreamPart part;
     std::uint64_t position = 0;  // of `part.begin` on the plan's scale, by stream
     bool divisible = false;
+    const Rope* bytes = nullptr;
     Nanoseconds first_time = 0;
     Nanoseconds end_time = end_of_time;
   };

@@ -30,9 +30,11 @@ std::uint64_t find_pattern(const Rope& trace, std::uint64_t from, std::uint64_t 
 }
 
 // A payload just before a PSB can end in the same byte pairs. Nothing after one begins so.
-std::uint64_t end_of_run(const Rope& trace, std::uint64_t offset) {
+std::uint64_t end_of_run(const Rope& trace, std::uint64_t offset, std::uint64_t most = ~0ULL) {
   std::array<std::uint8_t, 2> pair{};
-  while (trace.copy(offset + psb_size, pair) == 2 && pair[0] == 2 && pair[1] == 0x82) offset += 2;
+  while (offset < most && trace.copy(offset + psb_size, pair) == 2 && pair[0] == 2 &&
+         pair[1] == 0x82)
+    offset += 2;
   return offset;
 }
 
@@ -40,6 +42,10 @@ std::uint64_t end_of_run(const Rope& trace, std::uint64_t offset) {
 
 std::uint64_t find_psb(const Rope& trace, std::uint64_t from) {
   return end_of_run(trace, find_pattern(trace, from, trace.size()));
+}
+
+bool has_psb_between(const Rope& trace, std::uint64_t from, std::uint64_t to) {
+  return end_of_run(trace, find_pattern(trace, from, to), to) < std::min(to, trace.size());
 }
 
 std::uint64_t find_psb_after_damage(const Rope& trace, std::uint64_t offset, std::uint64_t floor) {

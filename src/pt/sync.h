@@ -9,6 +9,8 @@ namespace hwtrace::pt {
 // The offset of the first PSB at or after `from`; the size of the trace if there is none.
 std::uint64_t find_psb(const Rope& trace, std::uint64_t from);
 
+// Whether find_psb() from `from` ends below `to`. It reads no further than that.
+bool has_psb_between(const Rope& trace, std::uint64_t from, std::uint64_t to);
 // The PSB to go on from after bad bytes at `offset`. It can begin before them, where a damaged
 // packet has swallowed its start, but not before `floor`.
 std::uint64_t find_psb_after_damage(const Rope& trace, std::uint64_t offset, std::uint64_t floor);

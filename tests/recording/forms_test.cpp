@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
-#include <zstd.h>
 
-#include "recording/limits.h"
+#include "hwtrace/error.h"
 #include "recording/recording.h"
 #include "recording/stage.h"
 
@@ -12,7 +11,6 @@ namespace hwtrace::test {
 namespace {
 
 namespace perf = recording::perf;
-namespace limit = recording::limit;
 using perf::RecordType;
 using testing::AllOf;
 using testing::HasSubstr;
@@ -42,12 +40,6 @@ struct Walk : Stage {
 
   unsigned steps = 0;
 };
-
-std::string compressed(const std::string& data) {
-  std::string frame(ZSTD_compressBound(data.size()), '\0');
-  frame.resize(ZSTD_compress(frame.data(), frame.size(), data.data(), data.size(), 3));
-  return frame;
-}
 
 TEST(Forms, APipeOrAFileCanComeThroughStandardInput) {
   Walk stage;
@@ -247,78 +239,6 @@ TEST(BadFiles, EachGetsOneLineThatNamesTheCause) {
                   testing::ElementsAre(AllOf(HasSubstr(file), HasSubstr(cause))));
     }
   }
-}
-
-std::string many_records(std::size_t count, const std::function<std::string(std::int32_t)>& make) {
-  std::string data;
-  for (std::size_t i = 0; i < count; ++i) data += make(static_cast<std::int32_t>(i));
-  return data;
-}
-
-void expect_refusal(const Stage& stage, const std::string& file, const std::string& name) {
-  stage.write("big", file);
-  // CPU time, unlike wall time, does not depend on what else the machine does.
-  const Outcome outcome = stage.run("ulimit -t 20; hwtrace info big");
-  EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.err, AllOf(HasSubstr("past the limit of"), HasSubstr(name)));
-}
-
-const std::string pipe_head = packed(perf::file_magic, perf::pipe_header_size);
-
-TEST(Limits, InputPastOneIsRefusedByName) {
-  const Stage stage;
-  const auto refuse = [&](const std::string& data, const std::string& name) {
-    expect_refusal(stage, pipe_head + data, name);
-  };
-  refuse(many_records(
-             limit::events + 1,
-             [](auto) { return make_record(RecordType::header_attr, std::string(64, '\0')); }),
-         "events");
-  refuse(many_records(limit::damaged_records + 1,
-                      [](auto) { return make_record(RecordType::mmap2, ""); }),
-         "damaged records");
-  refuse(many_records(limit::guests + 1,
-                      [](std::int32_t i) {
-                        return make_record(RecordType::id_index,
-                                           packed(1UL, perf::IdIndexEntry{.tid = i},
-                                                  perf::IdIndexGuest{i + 1, 0}));
-                      }),
-         "guests");
-  refuse(make_record(RecordType::auxtrace_info, packed(3UL, 1UL, limit::trace_units + 1, 0UL)),
-         "trace units");
-  refuse(many_records(limit::fork_depth + 1,
-                      [](std::int32_t i) {
-                        return make_record(RecordType::mmap, packed(perf::MmapBody{i, i}, 0UL)) +
-                               make_record(RecordType::fork,
-                                           packed(perf::ForkBody{i + 1, i, i + 1, i}));
-                      }),
-         "nested forks");
-  std::string rounds = make_record(RecordType::finished_round, "");
-  while (rounds.size() < 2 * limit::expansion_allowance) rounds += rounds;
-  refuse(make_record(RecordType::compressed, compressed(rounds)), "times their size");
-  stage.output_of("mkdir s; truncate -s 1025M s/snapshot.ini");
-  EXPECT_THAT(stage.run("hwtrace info s").err, HasSubstr("bytes for a text file"));
-}
-
-TEST(FullLimits, MillionsOfRecordsAreRefusedByName) {
-  const Stage stage;
-  const auto refuse = [&](const std::string& data, const std::string& name) {
-    expect_refusal(stage, pipe_head + data, name);
-  };
-  refuse(many_records(limit::threads + 1,
-                      [](std::int32_t i) {
-                        return make_record(RecordType::fork, packed(perf::ForkBody{1, 1, i, 1}));
-                      }),
-         "threads");
-  refuse(many_records(limit::streams + 1,
-                      [](std::int32_t i) {
-                        return make_record(RecordType::auxtrace,
-                                           packed(perf::AuxtraceBody{.size = 8, .tid = i})) +
-                               packed(0UL);
-                      }),
-         "trace streams");
-  const std::string mapping = make_record(RecordType::mmap, packed(perf::MmapBody{}, 0UL));
-  refuse(many_records(limit::changes + 1, [&](auto) { return std::string(mapping); }), "mappings");
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <elf.h>
 #include <fmt/core.h>
+#include <zstd.h>
 
 #include <cinttypes>
 
@@ -197,6 +198,12 @@ perf::RecordType type_of(const std::string& record) {
 
 std::string make_record(perf::RecordType type, const std::string& body, std::uint16_t misc) {
   return packed(perf::RecordHeader{type, misc, static_cast<std::uint16_t>(8 + body.size())}) + body;
+}
+
+std::string compressed(const std::string& data) {
+  std::string frame(ZSTD_compressBound(data.size()), '\0');
+  frame.resize(ZSTD_compress(frame.data(), frame.size(), data.data(), data.size(), 3));
+  return frame;
 }
 
 PerfPieces::PerfPieces(const std::string& file)

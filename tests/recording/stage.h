@@ -103,6 +103,9 @@ recording::perf::RecordType type_of(const std::string& record);
 std::string make_record(recording::perf::RecordType type, const std::string& body,
                         std::uint16_t misc = 0);
 
+// One zstd frame.
+std::string compressed(const std::string& data);
+
 template <typename... T>
 std::string packed(const T&... values) {
   std::string text;
