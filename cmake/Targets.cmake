@@ -26,5 +26,5 @@ function(hwtrace_test name)
   # Test code is large and runs once: optimising it costs more time than it saves.
   target_compile_options(${name}_test PRIVATE -O0)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       TEST_PREFIX ${name}. PROPERTIES TIMEOUT 1200)
+                       TEST_PREFIX ${name}. PROPERTIES TIMEOUT 2400)
 endfunction()

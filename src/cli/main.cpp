@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -121,7 +122,11 @@ int run(int argc, char** argv) {
 }  // namespace hwtrace::cli
 
 int main(int argc, char** argv) try {
-  return hwtrace::cli::run(argc, argv);
+  const int status = hwtrace::cli::run(argc, argv);
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    throw hwtrace::Error("cannot write standard output");
+  }
+  return status;
 } catch (const std::exception& error) {
   return hwtrace::cli::complain(error.what(), 1);
 }

@@ -164,13 +164,12 @@ class SnapshotReader {
   }
 
   void add_device(const Ini& device) {
-    if (const auto unit = unit_of(device)) {
-      units_.emplace_back(lowercase(device.needed_text("device", "name")), *unit);
-    }
+    const std::string device_name = lowercase(device.needed_text("device", "name"));
+    if (const auto unit = unit_of(device)) units_.emplace_back(device_name, *unit);
     if (lowercase(device.text("device", "class")) != "core") return;
     const Core core{static_cast<std::int32_t>(cores_.size()),
                     lowercase(device.text("device", "type")).find("-m") != std::string::npos};
-    cores_[lowercase(device.needed_text("device", "name"))] = core;
+    cores_[device_name] = core;
     for (const auto& [name, entries] : device.sections()) {
       if (!name.starts_with("dump")) continue;
       const std::string file = device.needed_text(name, "file");

@@ -116,6 +116,7 @@ TEST_F(Commands, WriteWholeFilesAndNeverOverARecording) {
   EXPECT_TRUE(read_file(workspace.path("hwtrace.data")) == recording);
 
   expect_failure("hwtrace flow >/dev/full", 1, "No space left");
+  expect_failure("hwtrace --help >/dev/full", 1, "cannot write standard output");
   expect_failure("echo old >out; ulimit -f 100; hwtrace flow -o out", 1, "cannot write out");
   EXPECT_EQ(workspace.output_of("cat out; ls -A | grep -c '^\\.hwtrace' || true"), "old\n0\n");
   const Outcome cut = workspace.run("hwtrace flow | head -1");

@@ -2,7 +2,8 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
-#include "support/workspace.h"
+#include "support/docs.h"
+#include "support/sharedspace.h"
 
 namespace hwtrace::test {
 namespace {
@@ -38,7 +39,7 @@ TEST_F(FullCleanRoot, TheDebServesAnOrdinaryUserAndAProgrammer) {
     apt-get install -y -qq --no-install-recommends g++ pkg-config
     cc examples/region.c -o region $(pkg-config --cflags --libs hwtrace)
     c++ -std=c++20 examples/blocks.cpp -o blocks $(pkg-config --cflags --libs hwtrace)
-    su - user -c '/work/region && /work/blocks region.data' >functions
+    su - user -c '/shared/region && /shared/blocks region.data' >functions
     apt-get purge -y -qq hwtrace
     find /usr -name '*hwtrace*' >left)");
   EXPECT_THAT(result("calls"), HasSubstr("readdir"));
@@ -48,19 +49,25 @@ TEST_F(FullCleanRoot, TheDebServesAnOrdinaryUserAndAProgrammer) {
   EXPECT_EQ(result("left"), "");
 }
 
-// It installs the compiler and builds the product from nothing.
-TEST_F(FullCleanRoot, TheReadmesFirstCommandsWorkFromAClone) {
+// It installs the compiler, builds the product from nothing, and runs the quick tests.
+TEST_F(FullCleanRoot, TheReadmesTwoCommandsAndTheWaysToInstallWorkFromAClone) {
   workspace.output_of(fmt::format(
-      "git -c safe.directory='*' clone -q --bare {0} hwtrace.git && chown -R 1000 hwtrace.git && "
-      R"(grep -m1 '^\./dev demo' {0}/README.md >command)",
+      "git -c safe.directory='*' clone -q --bare {} hwtrace.git && chown -R 1000 hwtrace.git",
       shell_quoted(source_dir().string())));
+  workspace.write("readme", shell_blocks("README.md").at(0));
+  std::string installing;
+  for (const std::string& block : shell_blocks("docs/installing.md")) installing += block;
+  workspace.write("installing", installing);
   run_inside(R"(
     apt-get install -y -qq --no-install-recommends git sudo
+    echo 'APT::Get::Assume-Yes "true";' >/etc/apt/apt.conf.d/yes
     echo 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
     echo 'Defaults env_keep += http_proxy' >>/etc/sudoers.d/user
-    su -w http_proxy - user -c 'git clone file:///work/hwtrace.git && cd hwtrace &&
-                                bash /work/command' >calls)");
-  EXPECT_THAT(result("calls"), HasSubstr("readdir"));
+    su -w http_proxy - user -c 'git clone file:///shared/hwtrace.git && cd hwtrace &&
+                                bash -e /shared/readme && bash -e /shared/installing' >shown ||
+      { tail -60 shown >&2; false; })");
+  EXPECT_THAT(result("shown"), testing::AllOf(HasSubstr("readdir"), HasSubstr("100% tests passed"),
+                                              HasSubstr("fibonacci")));
 }
 
 }  // namespace
