@@ -1,6 +1,6 @@
 #include "output/call_rows.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <unordered_map>
 
@@ -17,12 +17,6 @@ namespace {
 using analysis::CallRow;
 using analysis::Ending;
 using analysis::Function;
-
-std::string joined(std::span<const std::string_view> words, std::string_view separator) {
-  std::string text;
-  for (const std::string_view word : words) text.append(text.empty() ? "" : separator).append(word);
-  return text;
-}
 
 // The text of each combination of flags and ending, and of each place that calls.
 class CallNotes {
@@ -137,8 +131,8 @@ class CallFieldPrinter : public CallPrinter {
       case comm:
         return cell.text(row.context->comm);
       case flags:
-        return cell.escaped_text(
-            notes_.of_traits(row, [](const auto& traits) { return joined(traits, ","); }));
+        return cell.escaped_text(notes_.of_traits(
+            row, [](const auto& traits) { return fmt::to_string(fmt::join(traits, ",")); }));
       default:
         return to.add(notes_.of_caller(row, [&](const auto& source) {
           return cell_text(source ? line_text(*source, true) : "");
@@ -255,7 +249,9 @@ class CallTreePrinter : public CallPrinter {
     if ((row.flags != 0 || row.ending > Ending::replaced) && row.function->module != nullptr) {
       to.add(notes_.of_traits(row, [&](auto traits) {
         std::erase(traits, "uncertain");
-        return traits.empty() ? "" : "  " + paint_(Ink::faint, '(' + joined(traits, ", ") + ')');
+        return traits.empty()
+                   ? ""
+                   : "  " + paint_(Ink::faint, fmt::format("({})", fmt::join(traits, ", ")));
       }));
     }
     if (options_.lines) {

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "support/docs.h"
-#include "support/sharedspace.h"
+#include "support/workspace.h"
 
 namespace hwtrace::test {
 namespace {
