@@ -1,33 +1,48 @@
 #include "analysis/counts.h"
 
+#include <tsl/robin_map.h>
+
 #include <algorithm>
 #include <map>
 #include <numeric>
-#include <unordered_map>
 
 #include "analysis/code.h"
 #include "base/bytes.h"
+#include "base/number_hash.h"
+#include "base/sorted_order.h"
 
 namespace hwtrace::analysis {
 namespace {
 
 // Adds `more` to `items`, sorted and with one item for each key. Returns each old position's new
-// one, those of `more` last.
-template <typename T, typename Key, typename Join>
-std::vector<std::uint32_t> unite(std::vector<T>& items, std::vector<T> more, Key key, Join join) {
+// one, those of `more` last. rank_of() gives the first two parts of key().
+template <typename T, typename RankOf, typename Key, typename Join>
+std::vector<std::uint32_t> unite(std::vector<T>& items, std::vector<T> more, RankOf rank_of,
+                                 Key key, Join join) {
+  if (items.empty()) items.swap(more);
   std::ranges::move(more, std::back_inserter(items));
-  std::vector<std::uint32_t> order(items.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](std::uint32_t index) { return key(items[index]); });
-  std::vector<T> united;
   std::vector<std::uint32_t> positions(items.size());
-  for (const std::uint32_t index : order) {
-    if (united.empty() || key(united.back()) != key(items[index])) {
-      united.push_back(std::move(items[index]));
-    } else {
-      join(united.back(), items[index]);
+  const auto is_unordered = [&](const T& a, const T& b) { return !(key(a) < key(b)); };
+  if (std::ranges::adjacent_find(items, is_unordered) == items.end()) {
+    std::iota(positions.begin(), positions.end(), 0);
+    return positions;
+  }
+  std::vector<Rank> order = sorted_order(items, rank_of);
+  for (auto first = order.begin(), last = first; first != order.end(); first = last) {
+    while (++last != order.end() && last->group == first->group && last->value == first->value) {
     }
-    positions[index] = static_cast<std::uint32_t>(united.size() - 1);
+    if (last - first > 1)
+      std::ranges::sort(first, last, {}, [&](const Rank& rank) { return key(items[rank.index]); });
+  }
+  std::vector<T> united;
+  united.reserve(items.size());
+  for (const Rank& rank : order) {
+    if (united.empty() || key(united.back()) != key(items[rank.index])) {
+      united.push_back(std::move(items[rank.index]));
+    } else {
+      join(united.back(), items[rank.index]);
+    }
+    positions[rank.index] = static_cast<std::uint32_t>(united.size() - 1);
   }
   items = std::move(united);
   return positions;
@@ -48,19 +63,40 @@ void renumber_modules(Counts& counts, std::span<const std::uint32_t> numbers) {
   }
 }
 
+using PointerMap = tsl::robin_map<const void*, std::uint32_t, NumberHash>;
+
 class CountsBuilder {
  public:
-  explicit CountsBuilder(bool with_blocks) : with_blocks_(with_blocks) {}
+  explicit CountsBuilder(bool with_symbols) : with_symbols_(with_symbols) {}
 
-  void add(const flow::HopCount& count) {
+  void add_edge(const flow::HopCount& count) {
     const flow::Block& block = *count.hop->block;
-    if (with_blocks_ && count.executions != 0) add_block(block, count.executions);
     if (count.arrivals == 0 || !flow::makes_edges(block.kind)) return;
     counts.edges.push_back({number_of(*block.mapping->module),
                             block.mapping->module_address(block.last),
                             number_of(*count.target_mapping->module),
                             count.target_mapping->module_address(count.hop->target), block.kind,
                             count.hop->taken, count.arrivals});
+  }
+
+  // Splits it where it runs on into another function.
+  void add_block(const flow::Block& block, std::uint64_t count) {
+    const image::Module& module = *block.mapping->module;
+    Address start = block.mapping->module_address(block.start);
+    const Address last = block.mapping->module_address(block.last);
+    for (Bytes sizes = sizes_of(block); !sizes.empty();) {
+      const image::SymbolSpan span = symbols_.find(module, start);
+      Address end = start;
+      std::size_t length = span.contains(last) ? sizes.size() : 0;
+      while (length < sizes.size() && symbols_.find(module, end).symbol == span.symbol)
+        end += sizes[length++];
+      counts.blocks.push_back({number_of(module), start, number_of(module, span.symbol),
+                               std::string(as_text(sizes.first(length))),
+                               length == sizes.size() ? block.kind : BranchKind::none, block.isa,
+                               count});
+      sizes = sizes.subspan(length);
+      start = end;
+    }
   }
 
   Counts counts;
@@ -71,7 +107,7 @@ class CountsBuilder {
     if (is_new) {
       const auto is_function = [](const auto& each) { return each.kind != image::SymbolKind::plt; };
       const auto functions =
-          with_blocks_ ? std::ranges::count_if(module.symbols(), is_function) : 0;
+          with_symbols_ ? std::ranges::count_if(module.symbols(), is_function) : 0;
       const Bytes id = module.build_id();
       counts.modules.push_back({module.path(),
                                 {id.begin(), id.end()},
@@ -83,7 +119,8 @@ class CountsBuilder {
   }
 
   std::uint32_t number_of(const image::Module& module, const image::Symbol* symbol) {
-    const auto [entry, is_new] = functions_.try_emplace({&module, symbol}, counts.functions.size());
+    const auto [entry, is_new] = functions_.try_emplace(
+        symbol != nullptr ? static_cast<const void*>(symbol) : &module, counts.functions.size());
     if (is_new) {
       counts.functions.push_back(
           {number_of(module), symbol != nullptr ? symbol->start : no_address,
@@ -92,29 +129,10 @@ class CountsBuilder {
     return entry->second;
   }
 
-  // Splits it where it runs on into another function.
-  void add_block(const flow::Block& block, std::uint64_t count) {
-    const image::Module& module = *block.mapping->module;
-    Address start = block.mapping->module_address(block.start);
-    for (Bytes sizes = sizes_of(block); !sizes.empty();) {
-      const image::Symbol* symbol = module.symbol_at(start);
-      Address end = start;
-      std::size_t length = 0;
-      do {
-        end += sizes[length++];
-      } while (length < sizes.size() && module.symbol_at(end) == symbol);
-      counts.blocks.push_back({number_of(module), start, number_of(module, symbol),
-                               std::string(as_text(sizes.first(length))),
-                               length == sizes.size() ? block.kind : BranchKind::none, block.isa,
-                               count});
-      sizes = sizes.subspan(length);
-      start = end;
-    }
-  }
-
-  bool with_blocks_;
-  std::unordered_map<const image::Module*, std::uint32_t> modules_;
-  std::map<std::pair<const image::Module*, const image::Symbol*>, std::uint32_t> functions_;
+  bool with_symbols_;
+  image::SymbolFinder symbols_;
+  PointerMap modules_;
+  PointerMap functions_;  // by symbol; by module for code without one
 };
 
 }  // namespace
@@ -127,7 +145,7 @@ Address Counts::Block::end() const {
 void Counts::add(Counts more) {
   const std::size_t own_modules = modules.size();
   const auto module_numbers = unite(
-      modules, std::move(more.modules),
+      modules, std::move(more.modules), [](const Module&) { return Rank(); },
       [](const Module& each) { return std::tie(each.path, each.build_id); },
       [](Module& kept, const Module& other) {
         kept.base = std::min(kept.base, other.base);
@@ -139,6 +157,9 @@ void Counts::add(Counts more) {
   const std::size_t own_functions = functions.size();
   const auto function_numbers = unite(
       functions, std::move(more.functions),
+      [](const Function& each) {
+        return Rank{each.start, each.module};
+      },
       [](const Function& each) { return std::tie(each.module, each.start, each.name); },
       [](Function&, const Function&) {});
   for (Block& block : blocks) block.function = function_numbers[block.function];
@@ -149,11 +170,17 @@ void Counts::add(Counts more) {
   unite(
       blocks, std::move(more.blocks),
       [](const Block& b) {
+        return Rank{b.start, b.module};
+      },
+      [](const Block& b) {
         return std::tie(b.module, b.start, b.function, b.sizes, b.kind, b.isa);
       },
       add_count);
   unite(
       edges, std::move(more.edges),
+      [](const Edge& e) {
+        return Rank{e.from, e.module};
+      },
       [](const Edge& e) { return std::tie(e.module, e.from, e.to_module, e.to); },
       [&](Edge& kept, const Edge& other) {
         add_count(kept, other);
@@ -189,24 +216,25 @@ std::span<const Counts::Edge> Counts::edges_of(std::uint32_t module) const {
   return of_module(edges, module);
 }
 
-// A hop can arrive in several mappings, so each of its counts keeps its own.
 void CountCollector::on_counts(std::span<const flow::HopCount> counts) {
-  for (const flow::HopCount& count : counts) {
-    std::uint32_t& known = entry_for(positions_, count.hop->id);
-    flow::HopCount* sum = known == 0 ? nullptr : &counts_[known - 1];
-    if (sum == nullptr || (count.arrivals != 0 && sum->target_mapping != count.target_mapping)) {
-      counts_.push_back(count);
-      known = static_cast<std::uint32_t>(counts_.size());
-    } else {
-      sum->executions += count.executions;
-      sum->arrivals += count.arrivals;
-    }
-  }
+  counts_.insert(counts_.end(), counts.begin(), counts.end());
 }
 
 Counts CountCollector::counts(bool with_blocks) const {
   CountsBuilder builder(with_blocks);
-  for (const flow::HopCount& count : counts_) builder.add(count);
+  builder.counts.edges.reserve(counts_.size());
+  std::vector<std::pair<const flow::Block*, std::uint64_t>> blocks;  // by Block::id
+  for (const flow::HopCount& count : counts_) {
+    builder.add_edge(count);
+    if (!with_blocks) continue;
+    auto& [block, executions] = entry_for(blocks, count.hop->block->id);
+    block = count.hop->block;
+    executions += count.executions;
+  }
+  builder.counts.blocks.reserve(with_blocks ? counts_.size() : 0);
+  for (const auto& [block, executions] : blocks) {
+    if (executions != 0) builder.add_block(*block, executions);
+  }
   return std::move(builder.counts);
 }
 
@@ -216,18 +244,7 @@ void CountCollector::add_findings(Findings& findings) const {
 }
 
 InstructionCounts::InstructionCounts(std::span<const Counts::Block> blocks) {
-  std::vector<Entry> each;
-  for (const Counts::Block& block : blocks) {
-    for_each_instruction(block.start, text_bytes(block.sizes), [&](Address address, auto) {
-      each.push_back({address, block.count});
-    });
-  }
-  std::ranges::stable_sort(each, {}, &Entry::address);
-  for (const Entry& entry : each) {
-    if (entries_.empty() || entries_.back().address != entry.address)
-      entries_.push_back({entry.address});
-    entries_.back().count += entry.count;
-  }
+  for_each_counted_instruction(blocks, [&](const Entry& entry) { entries_.push_back(entry); });
 }
 
 std::span<const InstructionCounts::Entry> InstructionCounts::in(Address start, Address end) const {

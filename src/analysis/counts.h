@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "analysis/code.h"
 #include "analysis/gaps.h"
+#include "base/bytes.h"
 #include "flow/sink.h"
 
 namespace hwtrace::analysis {
@@ -75,7 +77,7 @@ class CountCollector final : public flow::CountSink {
 
  private:
   std::vector<flow::HopCount> counts_;
-  std::vector<std::uint32_t> positions_;  // by Hop::id: 1 + the index of its latest entry
+
   GapLedger gaps_;
 };
 
@@ -96,6 +98,25 @@ class InstructionCounts {
  private:
   std::vector<Entry> entries_;
 };
+
+// Calls visit(entry) for each instruction that `blocks`, of one module, hold; by ascending address.
+template <typename Visit>
+void for_each_counted_instruction(std::span<const Counts::Block> blocks, Visit visit) {
+  std::vector<InstructionCounts::Entry> open;  // a later block may hold these too
+  std::size_t first = 0;
+  for (const Counts::Block& block : blocks) {
+    for (; first < open.size() && open[first].address < block.start; ++first) visit(open[first]);
+    if (first == open.size()) open.resize(first = 0);
+    std::size_t at = first;
+    for_each_instruction(block.start, text_bytes(block.sizes), [&](Address address, auto) {
+      while (at < open.size() && open[at].address < address) ++at;
+      if (at == open.size() || open[at].address != address)
+        open.insert(open.begin() + at, {address});
+      open[at++].count += block.count;
+    });
+  }
+  for (; first < open.size(); ++first) visit(open[first]);
+}
 
 struct FunctionCounts {
   std::uint64_t instructions = 0;

@@ -9,8 +9,13 @@
 namespace hwtrace::analysis {
 namespace {
 
-std::string code_text(const image::Mapping& mapping, Address address, std::size_t size) {
-  return std::string(as_text(read_code(mapping, address, size)));
+// Up to `size` bytes. They are copied to `spare` only if they do not lie in one piece.
+std::string_view code_text(const image::Mapping& mapping, Address address, std::size_t size,
+                           std::vector<std::uint8_t>& spare) {
+  const Bytes whole =
+      address >= mapping.start && address < mapping.end ? mapping.code_at(address) : Bytes();
+  return as_text(whole.size() >= size ? whole.first(size)
+                                      : spare = read_code(mapping, address, size));
 }
 
 // Recognises MOV to RSP, except from the frame itself or from a fixed address.
@@ -105,10 +110,12 @@ Exit plain_exit(BranchKind kind) {
 
 // A call is none if it only reads the program counter, or feeds the CPU's return predictor.
 void examine_direct_call(const flow::Block& block, std::string_view call, Site& site) {
-  const Address target = x86::decode(text_bytes(call), block.last, block.isa).target;
-  const std::string after = code_text(*block.mapping, block.end, 2);
+  std::vector<std::uint8_t> spare;
+  const std::string_view after = code_text(*block.mapping, block.end, 2, spare);
   const bool traps = after.starts_with("\xcc") || after == "\xf3\x90";  // int3, pause
-  const bool in_retpoline = retpoline_exit(code_text(*block.mapping, target, 6)).has_value();
+  if (!traps && !call.ends_with(std::string_view("\0\0", 2))) return;
+  const Address target = x86::decode(text_bytes(call), block.last, block.isa).target;
+  const bool in_retpoline = retpoline_exit(code_text(*block.mapping, target, 6, spare)).has_value();
   if (target == block.end || (traps && (in_retpoline || target == block.end + 1)))
     site.exit = Exit::jump;
   site.is_stub |=
@@ -116,10 +123,12 @@ void examine_direct_call(const flow::Block& block, std::string_view call, Site& 
 }
 
 void examine_x86(const flow::Block& block, Site& site) {
-  const std::string code = code_text(*block.mapping, block.start, block.end - block.start);
+  std::vector<std::uint8_t> spare;
+  const std::string_view code =
+      code_text(*block.mapping, block.start, block.end - block.start, spare);
   std::string_view last;
   for_each_instruction(0, sizes_of(block), [&](std::size_t offset, std::size_t size) {
-    last = std::string_view(code).substr(std::min(offset, code.size()), size);
+    last = code.substr(std::min(offset, code.size()), size);
     if (block.isa != Isa::x86_64) return;
     site.stack_load = std::max(site.stack_load, stack_load_of(text_bytes(last)));
     site.system_call = system_call_of(last).value_or(site.system_call);
@@ -145,22 +154,34 @@ void examine_x86(const flow::Block& block, Site& site) {
 
 }  // namespace
 
-Site site_of(const flow::Block& block, FunctionTable& functions) {
+const SiteMaker::Owner& SiteMaker::owner_of(const image::Module& module,
+                                            const image::Symbol* symbol) {
+  Owner& owner = owners_[symbol != nullptr ? static_cast<const void*>(symbol) : &module];
+  if (owner.function != nullptr) return owner;
+  owner.function = &functions_.of_symbol(module, symbol);
+  if (symbol == nullptr) return owner;
+  owner.has_entry = !is_split_part(*symbol);
+  owner.is_stub = symbol->kind == image::SymbolKind::plt || is_thunk_name(symbol->linkage_name);
+  return owner;
+}
+
+Site SiteMaker::site_of(const flow::Block& block) {
   const image::Module& module = *block.mapping->module;
   const Address start = block.mapping->module_address(block.start);
-  const image::Symbol* symbol = module.symbol_at(start);
+  const image::Symbol* symbol = symbols_.find(module, start).symbol;
+  const Owner& owner = owner_of(module, symbol);
   Site site{.start = block.start,
             .end = block.end,
-            .function = &functions.of_symbol(module, symbol),
+            .function = owner.function,
             .exit = plain_exit(block.kind),
             .is_conditional = block.kind == BranchKind::conditional,
             .last = block.last,
             .mapping = block.mapping};
   if (symbol != nullptr) {
     const std::string_view name = symbol->linkage_name;
-    site.at_entry = symbol->start == start && !is_split_part(*symbol);
+    site.at_entry = symbol->start == start && owner.has_entry;
     site.is_named = symbol->kind == image::SymbolKind::function;
-    site.is_stub = symbol->kind == image::SymbolKind::plt || is_thunk_name(name);
+    site.is_stub = owner.is_stub;
     site.saves_context =
         site.at_entry && (name.ends_with("setjmp") || name.ends_with("getcontext"));
   }
@@ -175,7 +196,7 @@ Site site_of(const flow::Block& block, FunctionTable& functions) {
   return site;
 }
 
-bool is_notable(const Site& site, const flow::Hop& hop) {
+bool SiteMaker::is_notable(const Site& site, const flow::Hop& hop) {
   if (site.is_stub || site.stack_load != StackLoad::none) return true;
   // An IRET to the next instruction only serialises.
   if (site.exit == Exit::system_return) return hop.target != site.end;
@@ -189,7 +210,7 @@ bool is_notable(const Site& site, const flow::Hop& hop) {
   }
   const Address target = hop.block->kind == BranchKind::none ? site.end : hop.target;
   return target < mapping.start || target >= mapping.end ||
-         mapping.module->symbol_at(mapping.module_address(target)) != symbol;
+         symbols_.find(*mapping.module, mapping.module_address(target)).symbol != symbol;
 }
 
 }  // namespace hwtrace::analysis

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "analysis/functions.h"
 #include "flow/sink.h"
 
@@ -56,9 +58,28 @@ struct Site {
   }
 };
 
-Site site_of(const flow::Block& block, FunctionTable& functions);
+// For one thread.
+class SiteMaker {
+ public:
+  explicit SiteMaker(FunctionTable& functions) : functions_(functions) {}
 
-// Whether `hop`, which leaves `site`, can change the stack.
-bool is_notable(const Site& site, const flow::Hop& hop);
+  Site site_of(const flow::Block& block);
+  // Whether `hop`, which leaves `site`, can change the stack.
+  bool is_notable(const Site& site, const flow::Hop& hop);
+
+ private:
+  // What holds for all blocks of a symbol.
+  struct Owner {
+    const Function* function = nullptr;
+    bool has_entry = false;
+    bool is_stub = false;
+  };
+
+  const Owner& owner_of(const image::Module& module, const image::Symbol* symbol);
+
+  FunctionTable& functions_;
+  image::SymbolFinder symbols_;
+  std::unordered_map<const void*, Owner> owners_;  // by symbol; by module for code without one
+};
 
 }  // namespace hwtrace::analysis

@@ -78,8 +78,8 @@ StepMaker::Stretch StepMaker::stretch_of(const flow::Hop& hop) {
     return stretch;
   const flow::Block& block = *hop.block;
   const Site*& site = entry_for(block_sites_, block.id);
-  if (site == nullptr) site = &sites_.emplace_back(site_of(block, functions_));
-  return stretch = {block.id, is_notable(*site, hop), block.instruction_count};
+  if (site == nullptr) site = &sites_.emplace_back(site_maker_.site_of(block));
+  return stretch = {block.id, site_maker_.is_notable(*site, hop), block.instruction_count};
 }
 
 std::size_t StepMaker::summarise(std::span<const flow::Hop* const> hops, flow::Summary* to) {

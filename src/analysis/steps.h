@@ -80,6 +80,7 @@ class StepMaker final : public flow::Sink, flow::Summariser {
   std::size_t batch_size_;
   Take take_;
 
+  SiteMaker site_maker_{functions_};
   std::deque<Site> sites_;
   std::vector<const Site*> block_sites_;  // by Block::id
   std::vector<Stretch> stretches_;        // by Hop::id

@@ -90,23 +90,15 @@ x86::Instruction CodeCache::decode_across_mappings(Address address) const {
   return x86::decode(Bytes(joined).first(size), address, isa_);
 }
 
-inline x86::Instruction CodeCache::decode_for_block(Bytes code, Address address) {
-  if (code.size() < x86::max_instruction_size) return decode_across_mappings(address);
-  if (const unsigned size = shared_.sizes[static_cast<std::size_t>(isa_)].find(code.data())) {
-    return {x86::DecodeStatus::ok, static_cast<std::uint8_t>(size)};
-  }
-  const x86::Instruction instruction = x86::decode(code, address, isa_);
-  shared_.sizes[static_cast<std::size_t>(isa_)].add(code.data(), instruction);
-  return instruction;
-}
-
 PtBlock* CodeCache::decode_block(Address start) {
   std::array<std::uint8_t, max_block_instructions> sizes;
   std::size_t count = 0;
   x86::Instruction last;
   Bytes code = code_at(start);
   for (Address address = start; !code.empty() && count < sizes.size(); address += last.size) {
-    const x86::Instruction next = decode_for_block(code, address);
+    const x86::Instruction next = code.size() < x86::max_instruction_size
+                                      ? decode_across_mappings(address)
+                                      : instructions_.decode(code, address);
     if (next.status != x86::DecodeStatus::ok) break;
     last = next;
     sizes[count++] = last.size;
@@ -153,8 +145,14 @@ PtHop* CodeCache::refresh(PtHop*& hop, const PtBlock& block, Address target, boo
   return hop;
 }
 
-PtHop* CodeCache::exit_to(const PtBlock& block, Address target) {
+PtHop* CodeCache::exit_to(PtBlock& block, Address target) {
   const bool taken = block.kind != BranchKind::none && block.kind != BranchKind::conditional;
+  if (block.kind == BranchKind::ret || block.kind == BranchKind::indirect_call ||
+      block.kind == BranchKind::indirect_jump) {
+    for (PtHop*& hop : block.exits) {
+      if (hop == nullptr || hop->target == target) return fresh(hop, block, target, taken);
+    }
+  }
   return fresh(told_exits_[{&block, target}], block, target, taken);
 }
 

@@ -6,19 +6,21 @@
 #include <map>
 #include <vector>
 
+#include "base/number_hash.h"
 #include "flow/block_store.h"
 #include "flow/hop_table.h"
-#include "x86/size_memo.h"
+#include "x86/instruction_memo.h"
 
 namespace hwtrace::flow {
 
 struct PtBlock : Block {
-  Address target = no_address;       // of a direct branch
-  std::array<PtHop*, 2> exits = {};  // not taken, taken
-  bool writes_cr3 = false;           // the last instruction, which PIP binds to
-  bool is_ptwrite = false;           // the last instruction, which PTW binds to
-  bool stale = false;                // its code has changed
-  std::uint16_t variety = 0;         // how much memo its runs have used
+  Address target = no_address;  // of a direct branch
+  // Not taken and taken; or, of a branch with no target of its own, the first two that were told.
+  std::array<PtHop*, 2> exits = {};
+  bool writes_cr3 = false;    // the last instruction, which PIP binds to
+  bool is_ptwrite = false;    // the last instruction, which PTW binds to
+  bool stale = false;         // its code has changed
+  std::uint16_t variety = 0;  // how much memo its runs have used
 };
 
 inline PtBlock* PtHop::live_next() const {
@@ -32,14 +34,15 @@ class CodeCache {
   struct Shared {
     BlockStore& store;
     HopTable hops = {};
-    std::uint32_t versions = 0;               // so that no two caches ever have the same one
-    std::array<x86::SizeMemo, 3> sizes = {};  // by Isa
+    std::uint32_t versions = 0;  // so that no two caches ever have the same one
+    std::map<Isa, x86::InstructionMemo> instructions = {};
   };
 
   CodeCache(const image::AddressSpace& space, Isa isa, Shared& shared)
       : space_(space),
         isa_(isa),
         shared_(shared),
+        instructions_(shared.instructions.try_emplace(isa, isa).first->second),
         version_(++shared.versions),
         changes_(space.changes()) {}
 
@@ -58,16 +61,16 @@ class CodeCache {
     return fresh(block.exits[taken], block, taken ? block.target : block.end, taken);
   }
   // The way out to a target that the trace gave, or left untold.
-  PtHop* exit_to(const PtBlock& block, Address target);
+  PtHop* exit_to(PtBlock& block, Address target);
   // The first `count` instructions of a block, fewer than all.
   PtHop* prefix(const PtBlock& block, std::uint32_t count);
 
  private:
   using HopKey = std::pair<const Block*, Address>;
-  struct Hash {
-    std::size_t operator()(Address address) const { return address * 0x9e3779b97f4a7c15 >> 32; }
+  struct Hash : NumberHash {
+    using NumberHash::operator();
     std::size_t operator()(const HopKey& key) const {
-      return (*this)((Address{key.first->id} << 24) + key.second);  // versions share addresses
+      return (*this)((reinterpret_cast<std::uintptr_t>(key.first) << 20) + key.second);
     }
   };
 
@@ -78,7 +81,7 @@ class CodeCache {
   image::AddressSpace::Hit find(Address address) const;
   Bytes code_at(Address address) const;
   x86::Instruction decode_across_mappings(Address address) const;
-  x86::Instruction decode_for_block(Bytes code, Address address);
+
   PtBlock* decode_block(Address start);
   PtHop* fresh(PtHop*& hop, const PtBlock& block, Address target, bool taken) {
     return hop != nullptr && hop->live_next() != nullptr ? hop : refresh(hop, block, target, taken);
@@ -91,6 +94,7 @@ class CodeCache {
   const image::AddressSpace& space_;
   Isa isa_;
   Shared& shared_;
+  x86::InstructionMemo& instructions_;
   std::uint32_t version_;
   std::span<const image::CodeChange> changes_;
   std::size_t changes_applied_ = 0;

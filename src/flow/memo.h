@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "base/number_hash.h"
 #include "flow/step_key.h"
 #include "flow/walker.h"
 
@@ -102,7 +103,7 @@ class Memo {
  private:
   struct ReturnHash {
     std::size_t operator()(const std::pair<Place, Address>& key) const {
-      return (key.first + key.second) * 0x9e3779b97f4a7c15 >> 32;
+      return NumberHash()(key.first + key.second);
     }
   };
 

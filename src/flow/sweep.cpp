@@ -14,23 +14,31 @@ struct AimedLane : Lane {
     const std::size_t count = StepKey::few + (spare & closes);
     key = StepKey::closed(from, place, outcomes(count), static_cast<unsigned>(token->kind) & closes,
                           token->value & closes);
-    guess = index.buckets[index.bucket_of(key)];
-    __builtin_prefetch(&index.steps[guess]);
+    bucket = &index.buckets[index.bucket_of(key)];
+    __builtin_prefetch(bucket);
+  }
+
+  void fetch(const StepIndex& index) const {
+    __builtin_prefetch(&index.steps[*bucket]);
+    __builtin_prefetch(&index.counts[*bucket]);
   }
 
   StepKey key;
-  std::size_t guess = 0;
+  const std::uint32_t* bucket = nullptr;
+  const AimedLane* opposite = nullptr;  // half a round away
   PtDecoder* decoder = nullptr;
 };
 
 // Returns the first lane whose next step the memo lacks.
-HWTRACE_HOT_LOOP AimedLane* take_steps_in_turn(std::span<AimedLane> lanes, AimedLane* changed,
-                                               Memo& memo) {
+HWTRACE_HOT_LOOP AimedLane* take_steps_in_turn(std::span<AimedLane> lanes, Memo& memo) {
   const StepIndex index = memo.index();
-  changed->aim(index);
+  for (std::size_t i = 0; i < lanes.size(); ++i) {
+    lanes[i].aim(index);
+    lanes[i].opposite = &lanes[(i + lanes.size() / 2) % lanes.size()];
+  }
   for (;;) {
     for (AimedLane& lane : lanes) {
-      const std::size_t number = index.find(lane.key, lane.guess);
+      const std::size_t number = index.find(lane.key, *lane.bucket);
       if (number == 0) return &lane;
       const Step& step = index.steps[number];
       lane.change_stack(step, memo);
@@ -38,6 +46,7 @@ HWTRACE_HOT_LOOP AimedLane* take_steps_in_turn(std::span<AimedLane> lanes, Aimed
       lane.last = number;
       lane.go_on_after(step);
       lane.aim(index);
+      lane.opposite->fetch(index);
     }
   }
 }
@@ -61,14 +70,12 @@ void sweep(std::span<PtDecoder* const> decoders, Memo& memo) {
     for (PtDecoder* decoder : busy) {
       if (AimedLane lane{.decoder = decoder}; enter(lane)) lanes.push_back(lane);
     }
-    for (AimedLane& lane : lanes) lane.aim(memo.index());
-    for (AimedLane* lane = lanes.data(); lanes.size() > 1 && !memo.is_full();) {
-      lane = take_steps_in_turn(lanes, lane, memo);
+    while (lanes.size() > 1 && !memo.is_full()) {
+      AimedLane* lane = take_steps_in_turn(lanes, memo);
       leave(*lane);
       if (enter(*lane)) continue;
       *lane = lanes.back();
       lanes.pop_back();
-      lane = lanes.data();
     }
     busy.clear();
     for (const AimedLane& lane : lanes) {

@@ -4,7 +4,7 @@
 
 namespace hwtrace::flow {
 
-inline constexpr std::size_t sweep_width = 6;
+inline constexpr std::size_t sweep_width = 8;
 
 // Runs counting decoders towards their ends, all on this thread, until only one has work left.
 // Each step of a decoder waits for the one before it, and for memory; side by side, they keep the

@@ -55,7 +55,7 @@ const Walk& Walker::fail(GapReason reason) {
 }
 
 // The block has run; only the way out of it is in doubt.
-const Walk& Walker::mismatch(const PtBlock& block) {
+const Walk& Walker::mismatch(PtBlock& block) {
   take_to(block, no_address);
   walk_.next = block.last;
   return fail(GapReason::mismatch);
@@ -90,7 +90,7 @@ inline void Walker::take(PtBlock& block, bool taken) {
   push(code_of(block.start).exit(block, taken));
 }
 
-void Walker::take_to(const PtBlock& block, Address target) {
+void Walker::take_to(PtBlock& block, Address target) {
   push(code_of(block.start).exit_to(block, target));
 }
 
@@ -165,7 +165,7 @@ const Walk& Walker::by_outcomes(pt::Outcomes outcomes) {
 }
 
 const Walk& Walker::by_tip(Address target) {
-  const PtBlock* block = run_to_decision();
+  PtBlock* block = run_to_decision();
   if (block == nullptr) return walk_;
   if (block->kind == BranchKind::conditional) return mismatch(*block);
   take_to(*block, target);

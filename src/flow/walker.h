@@ -67,9 +67,9 @@ class Walker {
   void link_from(PtHop* hop);
   void push(PtHop* hop);
   void take(PtBlock& block, bool taken);
-  void take_to(const PtBlock& block, Address target);
+  void take_to(PtBlock& block, Address target);
   const Walk& fail(GapReason reason);
-  const Walk& mismatch(const PtBlock& block);
+  const Walk& mismatch(PtBlock& block);
   bool is_filtered_out(Address address) const;
 
   const pt::TraceConfig& config_;

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <array>
+#include <charconv>
+
 #include "hwtrace/error.h"
 #include "image/debug_info.h"
 #include "image/elf_symbols.h"
@@ -48,8 +51,12 @@ void ElfModule::load_symbols(SymbolTable& table) const {
   add_plt_symbols(*file_, table);
   if (debug_file_->section(".symtab") != nullptr) return;
   add_go_symbols(*file_, table);
-  for (const UnwindEntry& entry : unwind_entries(*file_)) {
-    table.add({entry.start, entry.size, table.keep(fmt::format("sub_{:x}", entry.start)),
+  const std::vector<UnwindEntry> entries = unwind_entries(*file_);
+  table.expect(entries.size());
+  for (const UnwindEntry& entry : entries) {
+    std::array<char, 16> digits;
+    const char* end = std::to_chars(digits.begin(), digits.end(), entry.start, 16).ptr;
+    table.add({entry.start, entry.size, table.keep("sub_", {digits.data(), end}),
                SymbolKind::unnamed, entry.has_frame});
   }
 }

@@ -22,14 +22,16 @@ std::string_view symbol_name(const ElfFile& file, const Section& table, const GE
   return name.substr(0, name.find('@'));
 }
 
-template <typename Visit>
-void for_each_elf_symbol(const ElfFile& file, Visit visit) {
+// Names are read only for those that are wanted.
+template <typename Want, typename Visit>
+void for_each_elf_symbol(const ElfFile& file, Want is_wanted, Visit visit) {
   for (const Section& table : file.sections()) {
     if (table.type != SHT_SYMTAB && table.type != SHT_DYNSYM) continue;
     Elf_Data* data = data_of(file, table.index);
     GElf_Sym symbol;
     for (int i = 0; gelf_getsym(data, i, &symbol) != nullptr; ++i) {
-      if (symbol.st_shndx != SHN_UNDEF) visit(symbol, symbol_name(file, table, symbol));
+      if (symbol.st_shndx != SHN_UNDEF && is_wanted(symbol))
+        visit(symbol, symbol_name(file, table, symbol));
     }
   }
 }
@@ -70,27 +72,31 @@ std::map<Address, std::string_view> slot_names(const ElfFile& file) {
     const Section* symbols = section_by_index(file, section.link);
     if (section.type != SHT_RELA && section.type != SHT_REL) continue;
     Elf_Data* data = data_of(file, section.index);
+    Elf_Data* symbol_data = symbols != nullptr ? data_of(file, symbols->index) : nullptr;
     GElf_Rela rela{};
     GElf_Rel rel{};
     for (int i = 0;; ++i) {
-      if (gelf_getrel(data, i, &rel) != nullptr) {
+      if (section.type == SHT_REL && gelf_getrel(data, i, &rel) != nullptr) {
         rela = {rel.r_offset, rel.r_info, 0};
       } else if (gelf_getrela(data, i, &rela) == nullptr) {
         break;
       }
       GElf_Sym symbol;
       const auto index = static_cast<int>(GELF_R_SYM(rela.r_info));
-      if (index != 0 && symbols != nullptr &&
-          gelf_getsym(data_of(file, symbols->index), index, &symbol) != nullptr) {
-        names[rela.r_offset] = symbol_name(file, *symbols, symbol);
+      if (index != 0 && symbols != nullptr && gelf_getsym(symbol_data, index, &symbol) != nullptr) {
+        // Data far outnumbers functions, and no stub or branch goes through it.
+        if (GELF_ST_TYPE(symbol.st_info) != STT_OBJECT)
+          names.insert_or_assign(names.end(), rela.r_offset, symbol_name(file, *symbols, symbol));
       } else if (file.machine() == EM_X86_64 && GELF_R_TYPE(rela.r_info) == R_X86_64_IRELATIVE) {
         slots_by_resolver.emplace(rela.r_addend, rela.r_offset);
       }
     }
   }
   if (slots_by_resolver.empty()) return names;
-  for_each_elf_symbol(file, [&](const GElf_Sym& symbol, std::string_view name) {
-    if (GELF_ST_TYPE(symbol.st_info) != STT_GNU_IFUNC) return;
+  const auto is_resolver = [](const GElf_Sym& symbol) {
+    return GELF_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC;
+  };
+  for_each_elf_symbol(file, is_resolver, [&](const GElf_Sym& symbol, std::string_view name) {
     for (auto [slot, end] = slots_by_resolver.equal_range(symbol.st_value); slot != end; ++slot) {
       std::string_view& known = names[slot->second];
       if (known.empty() || name.size() < known.size()) known = name;
@@ -100,11 +106,19 @@ std::map<Address, std::string_view> slot_names(const ElfFile& file) {
 }
 
 void add_function_symbols(const ElfFile& file, SymbolTable& table) {
-  for_each_elf_symbol(file, [&](const GElf_Sym& symbol, std::string_view name) {
+  for (const Section& section : file.sections()) {
+    if (section.type == SHT_SYMTAB || section.type == SHT_DYNSYM)
+      table.expect(section.bytes.size() / sizeof(GElf_Sym));
+  }
+  const auto is_in_code = [&](const GElf_Sym& symbol) {
+    const Section* section = section_by_index(file, symbol.st_shndx);
+    return section != nullptr && section->executable;
+  };
+  for_each_elf_symbol(file, is_in_code, [&](const GElf_Sym& symbol, std::string_view name) {
     const Section* section = section_by_index(file, symbol.st_shndx);
     const unsigned type = GELF_ST_TYPE(symbol.st_info);
     const bool is_function = type == STT_FUNC || type == STT_GNU_IFUNC;
-    if (section == nullptr || !section->executable || name.empty()) return;
+    if (name.empty()) return;
     // Assembly often leaves out the type. "$x" and the like are Arm's marks for code and data.
     if (!is_function && (type != STT_NOTYPE || name[0] == '$' || name.starts_with(".L"))) return;
     const Address start = symbol.st_value & (file.machine() == EM_ARM ? ~1ULL : ~0ULL);
@@ -133,8 +147,7 @@ void add_plt_symbols(const ElfFile& file, SymbolTable& table) {
       const auto name =
           names->find(is_x86 ? x86_stub_slot(file, stub, address) : a64_stub_slot(stub, address));
       if (name == names->end()) continue;
-      table.add({address, 0, table.keep(std::string(name->second) + "@plt"), SymbolKind::plt}, 0,
-                end);
+      table.add({address, 0, table.keep(name->second, "@plt"), SymbolKind::plt}, 0, end);
       if (!is_x86) at += step;
     }
   }
@@ -143,9 +156,11 @@ void add_plt_symbols(const ElfFile& file, SymbolTable& table) {
 std::optional<Address> symbol_value(const ElfFile& file, std::string_view name) {
   const std::scoped_lock lock(file.libelf_mutex());
   std::optional<Address> value;
-  for_each_elf_symbol(file, [&](const GElf_Sym& symbol, std::string_view candidate) {
-    if (candidate == name) value = symbol.st_value;
-  });
+  for_each_elf_symbol(
+      file, [](const GElf_Sym&) { return true; },
+      [&](const GElf_Sym& symbol, std::string_view candidate) {
+        if (candidate == name) value = symbol.st_value;
+      });
   return value;
 }
 

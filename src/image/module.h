@@ -24,6 +24,15 @@ struct Symbol {
   bool fragment = false;  // unnamed, and begins with a frame in place, as a cold part does
 };
 
+// All module addresses from `start` up to `end` have this symbol, or none.
+struct SymbolSpan {
+  const Symbol* symbol = nullptr;
+  Address start = 0;
+  Address end = 0;
+
+  bool contains(Address address) const { return address - start < end - start; }
+};
+
 struct SourceLine {
   std::string_view file;
   std::uint32_t line = 0;
@@ -73,7 +82,8 @@ class Module {
   virtual std::string problem() const { return {}; }
   // Functions, by ascending address, one for each address.
   virtual std::span<const Symbol> symbols() const = 0;
-  virtual const Symbol* symbol_at(Address module_address) const = 0;
+  virtual SymbolSpan span_at(Address module_address) const = 0;
+  const Symbol* symbol_at(Address module_address) const { return span_at(module_address).symbol; }
   // Demangled, without the parameter list. A clone keeps its suffix: "ns::f.cold".
   virtual std::string_view name_of(const Symbol& symbol) const = 0;
   // Those that have `name` as their name, linkage name or alias, or are clones of such a one.
@@ -100,6 +110,21 @@ class Module {
   virtual Address address_of(std::uint64_t offset, std::uint64_t /*size*/) const { return offset; }
   // The module address of the file's first byte; 0 if there is no file.
   virtual Address base() const { return 0; }
+};
+
+// Finds symbols for one thread, and fast if each address is near the one before.
+class SymbolFinder {
+ public:
+  const SymbolSpan& find(const Module& module, Address module_address) {
+    if (&module != module_ || !span_.contains(module_address))
+      span_ = module.span_at(module_address);
+    module_ = &module;
+    return span_;
+  }
+
+ private:
+  const Module* module_ = nullptr;
+  SymbolSpan span_;
 };
 
 // An executable or library on this machine. Throws if it is not one.

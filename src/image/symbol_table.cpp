@@ -4,6 +4,8 @@
 #include <cctype>
 #include <tuple>
 
+#include "base/sorted_order.h"
+
 namespace hwtrace::image {
 namespace {
 
@@ -28,46 +30,68 @@ void SymbolTable::add(const Symbol& symbol, int rank, Address limit) {
   entries_.push_back({symbol, rank, limit});
 }
 
-std::string_view SymbolTable::keep(std::string name) { return kept_.emplace_back(std::move(name)); }
+std::string_view SymbolTable::keep(std::string_view name, std::string_view suffix) {
+  const std::size_t size = name.size() + suffix.size();
+  auto* kept = static_cast<char*>(kept_.allocate(size + 1, 1));
+  *std::ranges::copy(suffix, std::ranges::copy(name, kept).out).out = 0;
+  return {kept, size};
+}
 
-void SymbolTable::finish() {
-  // Among equals, "malloc" is a better name than "__libc_malloc".
+// Among equals, "malloc" is a better name than "__libc_malloc".
+bool SymbolTable::has_better_name(const Entry& a, const Entry& b) {
+  if (a.symbol.kind != b.symbol.kind) return a.symbol.kind < b.symbol.kind;
   const auto order = [](const Entry& entry) {
     const std::string_view name = entry.symbol.linkage_name;
     const std::size_t underscores = is_mangled(name) ? 0 : name.find_first_not_of('_');
-    return std::tuple(entry.symbol.kind, -entry.rank, underscores, name.size(), name);
+    return std::tuple(-entry.rank, underscores, name.size(), name);
   };
-  std::ranges::sort(entries_, [&](const Entry& a, const Entry& b) {
-    return a.symbol.start != b.symbol.start ? a.symbol.start < b.symbol.start : order(a) < order(b);
-  });
+  return order(a) < order(b);
+}
+
+void SymbolTable::finish() {
+  const std::vector<Rank> order =
+      sorted_order(entries_, [](const Entry& entry) { return Rank{entry.symbol.start}; });
+  symbols_.reserve(order.size());
+  starts_.reserve(order.size());
+  enclosing_.reserve(order.size());
   std::vector<std::uint32_t> open;
-  for (auto entry = entries_.begin(); entry != entries_.end();) {
-    Symbol symbol = entry->symbol;
-    const Address limit = std::max(entry->limit, symbol.start);
-    for (; entry != entries_.end() && entry->symbol.start == symbol.start; ++entry) {
-      // One unwind entry covers all stubs.
-      if (symbol.kind != SymbolKind::plt) symbol.size = std::max(symbol.size, entry->symbol.size);
+  for (auto next = order.begin(); next != order.end();) {
+    const Entry* best = &entries_[next->index];
+    std::uint64_t largest = best->symbol.size;
+    while (++next != order.end() && next->value == best->symbol.start) {
+      const Entry& alias = entries_[next->index];
+      largest = std::max(largest, alias.symbol.size);
+      if (has_better_name(alias, *best)) best = &alias;
     }
+    Symbol symbol = best->symbol;
+    // One unwind entry covers all stubs.
+    if (symbol.kind != SymbolKind::plt) symbol.size = largest;
     while (!open.empty() && !holds(symbols_[open.back()], symbol.start)) open.pop_back();
     // A label or an unwind entry inside a function does not begin another one.
     if (!open.empty() && (symbol.size == 0 || symbol.kind == SymbolKind::unnamed)) continue;
     if (symbol.size == 0) {
-      symbol.size =
-          (entry == entries_.end() ? limit : std::min(limit, entry->symbol.start)) - symbol.start;
+      const Address limit = std::max(best->limit, symbol.start);
+      symbol.size = (next == order.end() ? limit : std::min(limit, next->value)) - symbol.start;
     }
     enclosing_.push_back(open.empty() ? no_enclosing_symbol : open.back());
     open.push_back(symbols_.size());
     symbols_.push_back(symbol);
+    starts_.push_back(symbol.start);
   }
 }
 
-const Symbol* SymbolTable::at(Address address) const {
-  const auto next = std::ranges::upper_bound(symbols_, address, {}, &Symbol::start);
-  auto index = static_cast<std::uint32_t>(next - symbols_.begin() - 1);
-  while (index != no_enclosing_symbol && !holds(symbols_[index], address)) {
-    index = enclosing_[index];
+SymbolSpan SymbolTable::span_at(Address address) const {
+  const auto next = std::ranges::upper_bound(starts_, address);
+  auto index = static_cast<std::uint32_t>(next - starts_.begin() - 1);
+  SymbolSpan span{nullptr, next == starts_.begin() ? 0 : next[-1],
+                  next == starts_.end() ? ~Address{0} : *next};
+  for (; index != no_enclosing_symbol; index = enclosing_[index]) {
+    const Symbol& symbol = symbols_[index];
+    const Address end = symbol.start + std::min(symbol.size, ~symbol.start);
+    if (holds(symbol, address)) return {&symbol, span.start, std::min(span.end, end)};
+    span.start = std::max(span.start, end);
   }
-  return index == no_enclosing_symbol ? nullptr : &symbols_[index];
+  return span;
 }
 
 std::vector<const Symbol*> SymbolTable::named(std::string_view name) const {
@@ -85,8 +109,10 @@ std::vector<const Symbol*> SymbolTable::named(std::string_view name) const {
     }
     const Symbol* symbol = at(entry.symbol.start);
     if (symbol == nullptr || symbol->start != entry.symbol.start) continue;
-    if (found.empty() || found.back() != symbol) found.push_back(symbol);
+    found.push_back(symbol);
   }
+  std::ranges::sort(found);
+  found.erase(std::unique(found.begin(), found.end()), found.end());
   return found;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <deque>
 #include <functional>
+#include <memory_resource>
 #include <mutex>
 #include <unordered_map>
 
@@ -16,11 +16,14 @@ class SymbolTable {
   // A size of 0 reaches to the next symbol, or to `limit` at most. The name must outlive this.
   void add(const Symbol& symbol, int rank = 0, Address limit = ~Address{0});
   // Gives a name the lifetime of this table.
-  std::string_view keep(std::string name);
+  std::string_view keep(std::string_view name, std::string_view suffix = {});
+  // Makes room for this many more.
+  void expect(std::size_t count) { entries_.reserve(entries_.size() + count); }
   void finish();
 
   std::span<const Symbol> all() const { return symbols_; }
-  const Symbol* at(Address address) const;
+  SymbolSpan span_at(Address address) const;
+  const Symbol* at(Address address) const { return span_at(address).symbol; }
   std::vector<const Symbol*> named(std::string_view name) const;
   std::string_view name_of(const Symbol& symbol) const;
 
@@ -31,10 +34,13 @@ class SymbolTable {
     Address limit = 0;
   };
 
-  std::vector<Entry> entries_;  // with aliases
+  static bool has_better_name(const Entry& a, const Entry& b);
+
+  std::vector<Entry> entries_;  // with aliases, in no order
   std::vector<Symbol> symbols_;
+  std::vector<Address> starts_;           // of each symbol
   std::vector<std::uint32_t> enclosing_;  // for each symbol, an earlier one that holds its start
-  std::deque<std::string> kept_;
+  std::pmr::monotonic_buffer_resource kept_;
   mutable std::mutex mutex_;
   mutable std::unordered_map<const char*, std::string> demangled_;
 };
@@ -53,7 +59,7 @@ class TableModule : public Module {
   Bytes build_id() const override { return build_id_; }
   std::string problem() const override { return problem_; }
   std::span<const Symbol> symbols() const override { return table().all(); }
-  const Symbol* symbol_at(Address address) const override { return table().at(address); }
+  SymbolSpan span_at(Address address) const override { return table().span_at(address); }
   std::string_view name_of(const Symbol& symbol) const override { return table().name_of(symbol); }
   std::vector<const Symbol*> symbols_named(std::string_view name) const override {
     return table().named(name);

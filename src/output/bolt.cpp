@@ -1,30 +1,66 @@
-#include <fmt/core.h>
+#include <tsl/robin_map.h>
 
 #include <algorithm>
-#include <map>
+#include <vector>
 
 #include "analysis/code.h"
+#include "base/number_hash.h"
+
 #include "output/coverage.h"
 
 namespace hwtrace::output {
 
+namespace {
+
+struct Count {
+  Address from = 0;
+  Address to = 0;
+  std::uint64_t count = 0;
+};
+
+bool stays_in_function(const analysis::Counts::Block& block,
+                       std::span<const analysis::Counts::Block> all) {
+  const auto next = std::ranges::lower_bound(all, block.end(), {}, &analysis::Counts::Block::start);
+  return next != all.end() && next->start == block.end() && next->function == block.function;
+}
+
+void write_sums(std::vector<Count>& counts, std::string_view head, std::string_view tail,
+                Output& out) {
+  const auto ends = [](const Count& each) { return std::pair(each.from, each.to); };
+  std::ranges::stable_sort(counts, {}, ends);
+  TextBuffer text;
+  for (auto next = counts.begin(); next != counts.end();) {
+    Count sum = *next;
+    while (++next != counts.end() && ends(*next) == ends(sum)) sum.count += next->count;
+    text.add(head);
+    text.add_hex(sum.from);
+    text.add(' ');
+    text.add_hex(sum.to);
+    text.add(' ');
+    text.add_decimal(sum.count);
+    text.add(tail);
+    drain(text, out);
+  }
+  out.write(text.view());
+}
+
+}  // namespace
+
 // "B from to count mispredictions" is a taken branch, and "F first last count" a run of
 // instructions, which BOLT turns into the edges between the basic blocks inside it.
 void write_bolt(const analysis::Counts& counts, std::uint32_t module, Output& out) {
-  using Pair = std::pair<Address, Address>;
-  std::map<Pair, std::uint64_t> branches;
-  std::map<Pair, std::uint64_t> runs;
-  std::map<Address, Address> calls;  // by return address
-  for (const analysis::Counts::Block& block : counts.blocks_of(module)) {
+  std::vector<Count> branches;
+  std::vector<Count> runs;
+  tsl::robin_map<Address, Address, NumberHash> calls;  // by return address
+  const auto blocks = counts.blocks_of(module);
+  for (const analysis::Counts::Block& block : blocks) {
     // BOLT has no basic blocks for the PLT.
     if (analysis::is_stub_name(counts.functions[block.function].name)) continue;
     // A block that was cut short runs on into the next.
     const bool runs_on = block.kind == BranchKind::none || block.kind == BranchKind::syscall;
-    const auto next = std::ranges::lower_bound(counts.blocks_of(module), block.end(), {},
-                                               &analysis::Counts::Block::start);
-    const bool stays = next != counts.blocks_of(module).end() && next->start == block.end() &&
-                       next->function == block.function;
-    runs[{block.start, runs_on && stays ? block.end() : block.last()}] += block.count;
+    runs.push_back({block.start,
+                    runs_on && stays_in_function(block, blocks) ? block.end() : block.last(),
+                    block.count});
     if (analysis::is_call(block.kind)) calls[block.end()] = block.last();
   }
   for (const analysis::Counts::Edge& edge : counts.edges) {
@@ -32,20 +68,15 @@ void write_bolt(const analysis::Counts& counts, std::uint32_t module, Output& ou
     const Address to = edge.to_module == module ? edge.to : 0;
     if (edge.kind == BranchKind::ret) {
       if (const auto call = calls.find(to); call != calls.end())
-        runs[{call->second, to}] += edge.count;
+        runs.push_back({call->second, to, edge.count});
     } else if (from != 0 || to != 0) {
-      (edge.taken ? branches : runs)[{from, to}] += edge.count;
+      (edge.taken ? branches : runs).push_back({from, to, edge.count});
     }
   }
 
-  TextBuffer text;
-  for (const auto& [ends, count] : branches)
-    text.add(fmt::format("B {:x} {:x} {} 0\n", ends.first, ends.second, count));
-  for (const auto& [ends, count] : runs) {
-    if (ends.first != ends.second)
-      text.add(fmt::format("F {:x} {:x} {}\n", ends.first, ends.second, count));
-  }
-  out.write(text.view());
+  std::erase_if(runs, [](const Count& run) { return run.from == run.to; });
+  write_sums(branches, "B ", " 0\n", out);
+  write_sums(runs, "F ", "\n", out);
 }
 
 }  // namespace hwtrace::output

@@ -28,14 +28,15 @@ struct Covered {
     std::vector<std::uint32_t> ran;
     for (const Counts::Block& block : counts.blocks_of(module)) {
       const Counts::Function& function = counts.functions[block.function];
-      if (function.start != no_address && !analysis::is_stub_name(function.name))
+      const bool is_known = !ran.empty() && ran.back() == block.function;
+      if (!is_known && function.start != no_address && !analysis::is_stub_name(function.name))
         ran.push_back(block.function);
       executed += block.count * block.sizes.size();
     }
     std::ranges::sort(ran);
     functions += std::unique(ran.begin(), ran.end()) - ran.begin();
     all_functions += counts.modules[module].function_count;
-    instructions += analysis::InstructionCounts(counts.blocks_of(module)).all().size();
+    analysis::for_each_counted_instruction(counts.blocks_of(module), [&](auto) { ++instructions; });
     Address previous = no_address;
     for (const Counts::Edge& edge : counts.edges_of(module)) {
       ++edges;

@@ -136,6 +136,8 @@ HWY_INLINE std::size_t find_entries(Bytes bytes, Scratch& scratch) {
   auto entry = hn::Zero(lane_tag);
   for (std::size_t block = 0; block < bytes.size() + lag; block += vector_block_bytes) {
     if (block < bytes.size()) {
+      // For the next batch, which is likely to be on another page.
+      __builtin_prefetch(bytes.data() + block + Batch::max_bytes, 0, 2);
 #pragma GCC unroll 4
       for (std::size_t i = 0; i < vector_block_bytes; i += lanes)
         double_pointers(bytes.data(), block + i, scratch);

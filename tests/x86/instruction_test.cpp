@@ -6,7 +6,7 @@
 
 #include "base/bytes.h"
 #include "support/workspace.h"
-#include "x86/size_memo.h"
+#include "x86/instruction_memo.h"
 
 namespace hwtrace::x86 {
 namespace {
@@ -90,25 +90,23 @@ TEST(Instruction, TellsCutBytesFromUnknownOnes) {
   EXPECT_EQ(disassemble(text_bytes("\xeb\xfe"), 0x40abc, Isa::x86_64), "jmp 0x40abc");
 }
 
-TEST(SizeMemo, NeverDiffersFromDecoding) {
+TEST(InstructionMemo, NeverDiffersFromDecoding) {
   std::mt19937_64 random(1);
-  const std::array<std::uint8_t, 12> common = {0x0f, 0x48, 0x66, 0x67, 0xf3, 0x8b,
-                                               0xc7, 0xf7, 0xff, 0x04, 0x44, 0x25};
+  const std::array<std::uint8_t, 16> common = {0x0f, 0x48, 0x66, 0x67, 0xf3, 0x8b, 0xc7, 0xf7,
+                                               0xff, 0x04, 0x44, 0x25, 0xe8, 0x84, 0x22, 0xd8};
   for (const Isa isa : {Isa::x86_64, Isa::x86_32, Isa::x86_16}) {
-    SizeMemo memo;
-    int hits = 0;
+    InstructionMemo memo(isa);
     for (int round = 0; round < 100'000; ++round) {
       std::array<std::uint8_t, max_instruction_size> code{};
       for (std::uint8_t& byte : code)
         byte = random() % 2 == 0 ? common[random() % common.size()] : random();
-      const Instruction instruction = decode(code, 0, isa);
-      const unsigned size = memo.find(code.data());
-      ASSERT_TRUE(size == 0 || (instruction.is_ordinary() && size == instruction.size))
-          << disassemble(code, 0, isa);
-      hits += size != 0;
-      memo.add(code.data(), instruction);
+      const auto facts = [](const Instruction& it) {
+        return std::tuple(it.status, it.size, it.kind, it.target, it.writes_cr3, it.is_ptwrite);
+      };
+      const Address address = random() >> 32;
+      ASSERT_EQ(facts(memo.decode(code, address)), facts(decode(code, address, isa)))
+          << disassemble(code, address, isa);
     }
-    EXPECT_GT(hits, 30'000);
   }
 }
 
