@@ -15,9 +15,9 @@ std::string find_program(const std::string& name);
 class Launch {
  public:
   // `before_exec` runs in the child after release(), so it must be async-signal-safe.
-  // Throws CommandError if there is no such program.
+  // Yama lets the process `tracer` attach to it. Throws CommandError if there is no such program.
   explicit Launch(const std::vector<std::string>& command,
-                  const std::function<void()>& before_exec = {});
+                  const std::function<void()>& before_exec = {}, pid_t tracer = 0);
   // Kills a child that was never released.
   ~Launch();
 

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <climits>
 #include <csignal>
 #include <fstream>
 
@@ -20,9 +21,9 @@ constexpr std::size_t copy_step = 1 << 20;
 constexpr std::size_t code_page = 4096;
 
 void copy_region(Recorder& recorder, Nanoseconds time, const sideband::Task& task,
-                 const MemoryRegion& region) {
+                 const MemoryRegion& region, const UniqueFd& memory) {
   for (Address at = region.start; at < region.end; at += copy_step) {
-    auto bytes = read_memory(task.pid, at, std::min<std::uint64_t>(copy_step, region.end - at));
+    auto bytes = read_memory(memory, at, std::min<std::uint64_t>(copy_step, region.end - at));
     const auto last =
         std::find_if(bytes.rbegin(), bytes.rend(), [](auto byte) { return byte != 0; });
     bytes.resize(
@@ -61,8 +62,17 @@ std::string status_field(std::int32_t pid, std::string_view name) {
   return "";
 }
 
-std::vector<std::uint8_t> read_memory(std::int32_t pid, Address start, std::size_t size) {
-  const UniqueFd memory(open(fmt::format("/proc/{}/mem", pid).c_str(), O_RDONLY | O_CLOEXEC));
+std::string link_target(const std::string& path) {
+  std::string target(PATH_MAX, '\0');
+  target.resize(std::max<ssize_t>(readlink(path.c_str(), target.data(), target.size()), 0));
+  return target;
+}
+
+UniqueFd open_memory(std::int32_t pid) {
+  return UniqueFd(open(fmt::format("/proc/{}/mem", pid).c_str(), O_RDONLY | O_CLOEXEC));
+}
+
+std::vector<std::uint8_t> read_memory(const UniqueFd& memory, Address start, std::size_t size) {
   std::vector<std::uint8_t> bytes(size);
   bytes.resize(std::max<ssize_t>(pread(memory.get(), bytes.data(), size, start), 0));
   return bytes;
@@ -71,9 +81,7 @@ std::vector<std::uint8_t> read_memory(std::int32_t pid, Address start, std::size
 std::string path_to_deleted(std::int32_t pid, const MemoryRegion& region) {
   if (!region.path.ends_with(" (deleted)") || region.path.starts_with("/memfd:")) return "";
   std::string program = fmt::format("/proc/{}/exe", pid);
-  std::string target(region.path.size() + 1, '\0');
-  target.resize(std::max<ssize_t>(readlink(program.c_str(), target.data(), target.size()), 0));
-  if (target == region.path) return program;
+  if (link_target(program) == region.path) return program;
   std::string mapped = fmt::format("/proc/{}/map_files/{:x}-{:x}", pid, region.start, region.end);
   return access(mapped.c_str(), R_OK) == 0 ? mapped : "";
 }
@@ -102,12 +110,12 @@ sideband::Mapping mapping_of(std::int32_t pid, const MemoryRegion& region) {
 }
 
 void record_region(Recorder& recorder, Nanoseconds time, const sideband::Task& task,
-                   const MemoryRegion& region) {
+                   const MemoryRegion& region, const UniqueFd& memory) {
   // A deleted file's code is copied for perf, but its names come from the whole file.
   if (region.has_file() || !path_to_deleted(task.pid, region).empty()) {
     recorder.add({time, task, mapping_of(task.pid, region)});
   }
-  if (!region.has_file()) copy_region(recorder, time, task, region);
+  if (!region.has_file()) copy_region(recorder, time, task, region, memory);
 }
 
 void record_process(Recorder& recorder, Nanoseconds time, std::int32_t pid) {
@@ -117,9 +125,10 @@ void record_process(Recorder& recorder, Nanoseconds time, std::int32_t pid) {
     recorder.add({time, {pid, tid}, sideband::Fork{pid, pid}});
     recorder.add({time, {pid, tid}, sideband::Name{thread_name(pid, tid)}});
   }
+  const UniqueFd memory = open_memory(pid);
   for (const MemoryRegion& region : memory_regions(pid)) {
     if (region.executable && (region.has_file() || !region.writable))
-      record_region(recorder, time, {pid, pid}, region);
+      record_region(recorder, time, {pid, pid}, region, memory);
   }
 }
 

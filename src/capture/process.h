@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/unique_fd.h"
 #include "hwtrace/source.h"
 
 // What /proc says of a running Linux process.
@@ -31,18 +32,28 @@ std::vector<std::int32_t> threads_of(std::int32_t pid);
 std::string thread_name(std::int32_t pid, std::int32_t tid);
 // The value of a line of /proc/PID/status, such as "TracerPid".
 std::string status_field(std::int32_t pid, std::string_view name);
+// Where a link in /proc points.
+std::string link_target(const std::string& path);
+// Fails if the process hides its memory from its owner.
+UniqueFd open_memory(std::int32_t pid);
 // As many of the bytes as can be read, whatever their protection.
-std::vector<std::uint8_t> read_memory(std::int32_t pid, Address start, std::size_t size);
+std::vector<std::uint8_t> read_memory(const UniqueFd& memory, Address start, std::size_t size);
+// 0 if it cannot be read.
+template <typename T>
+T read_value(const UniqueFd& memory, Address address) {
+  T value{};
+  return pread(memory.get(), &value, sizeof value, address) == sizeof value ? value : T{};
+}
 
 // A path by which this process can open the region's file, also in another mount namespace.
 std::string path_to_open(std::int32_t pid, const MemoryRegion& region);
-// With the file's build id.
 // A path that opens a mapped file though it was deleted; empty if there is none.
 std::string path_to_deleted(std::int32_t pid, const MemoryRegion& region);
+// With the file's build id.
 sideband::Mapping mapping_of(std::int32_t pid, const MemoryRegion& region);
 // Adds the region to the recording: a Mapping if it has a file, else a copy of its Code.
 void record_region(Recorder& recorder, Nanoseconds time, const sideband::Task& task,
-                   const MemoryRegion& region);
+                   const MemoryRegion& region, const UniqueFd& memory);
 // Adds the threads, their names and the executable regions of a process that is already running.
 // Writable code that has no file is left out, since it will not stay as it is.
 void record_process(Recorder& recorder, Nanoseconds time, std::int32_t pid);

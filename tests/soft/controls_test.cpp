@@ -142,20 +142,6 @@ TEST_F(SoftControls, FilterInALibraryThatIsLoadedLater) {
   EXPECT_EQ(workspace_.output_of(list), expected);
 }
 
-// The thread runs untranslated in the long stretches.
-TEST_F(SoftControls, ColdFunctionIsCaughtEachTime) {
-  build("cold_calls");
-  const std::string list = "hwtrace flow --strict --fields symbol,ip";
-  const std::string range = workspace_.output_of(
-      "nm -S cold_calls | grep ' cold$' | (read start size _; "
-      "printf '%#x-%#x' 0x$start $((0x$start + 0x$size)))");
-  record("--source soft --filter " + range, "./cold_calls");  // never untranslated
-  const std::string expected = workspace_.output_of(list);
-  EXPECT_EQ(workspace_.output_of("hwtrace flow --fields asm | grep -c ret"), "3\n");
-  EXPECT_EQ(record("--source soft --filter cold", "./cold_calls").out, "1\n");
-  EXPECT_EQ(workspace_.output_of(list), expected);
-}
-
 TEST_F(SoftControls, OnlyASlowCallMakesASnapshot) {
   build("one_slow_call");
   for (const char* filter : {"", "--filter handle --filter slow_path --filter afterwards"}) {

@@ -64,6 +64,11 @@ Outcome TracingTest::record(const std::string& options, const std::string& comma
       repeatably(fmt::format("\"$(command -v hwtrace)\" record {} -- {}", options, command)));
 }
 
+std::string TracingTest::unprivileged(const std::string& command) const {
+  workspace_.output_of("cp \"$(command -v hwtrace)\" . && chmod 777 .");
+  return "setpriv --reuid=65534 --regid=65534 --clear-groups " + command;
+}
+
 Flows TracingTest::flows_by_hwtrace() const {
   return parse_flows(workspace_.output_of("hwtrace flow --strict --fields tid,ip"));
 }

@@ -29,6 +29,9 @@ class TracingTest : public testing::Test {
   // Writes hwtrace.data.
   Outcome record(const std::string& options, const std::string& command) const;
 
+  // A command that runs as an ordinary user, with ./hwtrace and this folder in its reach.
+  std::string unprivileged(const std::string& command) const;
+
   Flows flows_by_hwtrace() const;
   Flows flows_by_perf() const;
   Flows flows_by_stepping(const std::string& command) const;

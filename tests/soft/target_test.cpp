@@ -6,6 +6,7 @@
 #include <map>
 
 #include "soft/harness.h"
+#include "soft/worker_script.h"
 
 namespace hwtrace::test {
 namespace {
@@ -13,42 +14,11 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-// Starts ./worker as $target. `ask` proves that all of its threads run, and `finish` ends it.
-constexpr const char* worker_functions = R"(
-  start() {
-    mkfifo to from
-    "$@" <to >from &
-    target=$!
-    trap 'kill -9 $target 2>/dev/null' EXIT
-    exec 3>to 4<from
-    read -t 60 -u 4 line
-  }
-  ask() { echo >&3; read -t 60 -u 4 line; echo "$line"; }
-  finish() { exec 3>&-; read -t 60 -u 4 line; echo "$line"; }
-  within_a_minute() { for _ in {1..3000}; do eval "$1" && return; sleep 0.02; done; return 1; }
-  size() { stat -c %s hwtrace.data 2>/dev/null || echo 0; }
-  attach() {
-    rm -f hwtrace.data
-    set -m
-    hwtrace record --source ${source:-soft} --pid $target "$@" 3>&- &
-    recorder=$!
-    set +m
-    within_a_minute '(( $(size) > 20000 ))'
-  }
-  tracers() { cat /proc/$target/task/*/status | awk '/TracerPid/ { n += $2 != 0 } END { print n }'; }
-)";
-
 class Target : public TracingTest {
  protected:
   Outcome with_worker(const std::string& script) const {
     build("worker");
     return workspace_.run(worker_functions + script);
-  }
-
-  // A command that runs as an ordinary user, with hwtrace and this folder in its reach.
-  std::string unprivileged(const std::string& command) const {
-    workspace_.output_of("cp \"$(command -v hwtrace)\" . && chmod 777 .");
-    return "setpriv --reuid=65534 --regid=65534 --clear-groups " + command;
   }
 
   void build_32_bit_program() const {
@@ -72,39 +42,6 @@ TEST_F(Target, RunsOnAfterEachDetach) {
     ask; finish)");
   EXPECT_EQ(outcome.out, "alive\ndecodes\n0 0\ndecodes\n0 0\nalive\ndecodes\n0 0\nalive\ncorrect\n")
       << outcome.err;
-}
-
-TEST_F(Target, SurvivesTheRecordersDeath) {
-  const Outcome outcome = with_worker(R"(
-    start ./worker
-    for _ in 1 2 3; do
-      attach; ask >/dev/null; kill -KILL $recorder; wait $recorder
-      ask
-      hwtrace flow --fields symbol | grep -c '^fib$' >/dev/null && echo decodes
-    done
-    echo $(tracers); finish)");
-  EXPECT_EQ(outcome.out, "alive\ndecodes\nalive\ndecodes\nalive\ndecodes\n0\ncorrect\n")
-      << outcome.err;
-}
-
-TEST_F(Target, BreakpointsDoNotOutliveTheRecorder) {
-  const Outcome outcome = with_worker(R"(
-    start ./worker
-    for signal in INT KILL; do
-      set -m; hwtrace record --source soft --pid $target --start-at exit 3>&- & set +m
-      within_a_minute 'grep -q SYSV /proc/$target/maps'; ask
-      kill -$signal $!; wait $!
-    done
-    within_a_minute "! pgrep -f '^hwtrace record --source soft --pid $target ' >/dev/null"
-    finish; wait $target; echo $?)");
-  EXPECT_EQ(outcome.out, "alive\nalive\ncorrect\n0\n") << outcome.err;
-}
-
-TEST_F(Target, LaunchedCommandSurvivesTheRecordersDeath) {
-  const Outcome outcome = with_worker(R"(
-    start hwtrace record --source soft -- ./worker
-    ask; kill -KILL $target; wait $target; ask; finish)");
-  EXPECT_EQ(outcome.out, "alive\nalive\ncorrect\n") << outcome.err;
 }
 
 TEST_F(Target, RunsOnWhenTheFileCannotGrow) {

@@ -10,7 +10,7 @@ constexpr Address lowest_64_bit_vdso = Address{1} << 32;
 std::vector<std::uint8_t> own_vdso() {
   for (const MemoryRegion& region : memory_regions(getpid())) {
     if (region.path == "[vdso]")
-      return read_memory(getpid(), region.start, region.end - region.start);
+      return read_memory(open_memory(getpid()), region.start, region.end - region.start);
   }
   return {};
 }
@@ -81,7 +81,8 @@ void HostSideband::take_mapping(sideband::Record record, bool writable) {
     record.what = mapping_of(record.task.pid, region);
   } else if (!writable) {
     recorder_.add(record);
-    return record_region(recorder_, record.time + 1, record.task, region);
+    return record_region(recorder_, record.time + 1, record.task, region,
+                         open_memory(record.task.pid));
   }
   recorder_.add(std::move(record));
 }

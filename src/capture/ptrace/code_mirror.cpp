@@ -35,10 +35,6 @@ void for_each_page_part(Address start, std::size_t size, Visit visit) {
 
 }  // namespace
 
-UniqueFd open_process_memory(pid_t pid) {
-  return UniqueFd(open(fmt::format("/proc/{}/mem", pid).c_str(), O_RDONLY | O_CLOEXEC));
-}
-
 bool CodeMirror::Region::continues(const Region& other) const {
   return inode == other.inode && is_module() == other.is_module() &&
          (inode == 0 || start - file_offset == other.start - other.file_offset);
@@ -47,13 +43,13 @@ bool CodeMirror::Region::continues(const Region& other) const {
 CodeMirror::CodeMirror(Recorder& recorder, pid_t pid)
     : recorder_(recorder),
       first_pid_(pid),
-      memory_(open_process_memory(pid)),
+      memory_(Tracee(pid).open_memory()),
       gate_(recorder.controls().new_gate()) {}
 
 CodeMirror::CodeMirror(const CodeMirror& parent, pid_t pid)
     : recorder_(parent.recorder_),
       first_pid_(pid),
-      memory_(open_process_memory(pid)),
+      memory_(Tracee(pid).open_memory()),
       regions_(parent.regions_),
       gate_(parent.gate_) {
   // Other threads of the parent may have changed its code since the copy was made.
@@ -66,7 +62,7 @@ CodeMirror::CodeMirror(const CodeMirror& parent, pid_t pid)
 }
 
 void CodeMirror::start_again() {
-  memory_ = open_process_memory(any_thread());
+  memory_ = Tracee(any_thread()).open_memory();
   const auto changed = std::exchange(changed_since_start_, std::nullopt);
   if (!changed) refresh();
   for (const auto& [start, end] : changed.value_or(Ranges())) {
@@ -115,20 +111,22 @@ void CodeMirror::after_syscall(std::uint64_t number, const Registers& registers)
       return;
     case SYS_shmat:
     case SYS_shmdt:
-      return refresh();
+      refresh();
+      return;
     default:
       return;
   }
 }
 
-void CodeMirror::refresh(Address start, Address end) {
+bool CodeMirror::refresh(Address start, Address end) {
   std::vector<Region> before;
   for (MemoryRegion& region : memory_regions(any_thread())) {
     if (region.executable && region.start != hidden_ && region.path != "[vsyscall]") {
       before.push_back({std::move(region)});
+      before.back().unwatched = calls_unseen_ && before.back().is_anonymous();
     }
   }
-  if (before.empty()) return;  // the process is dying
+  if (before.empty()) return false;
   before.swap(regions_);
 
   for (const Region& old : before) {
@@ -140,6 +138,7 @@ void CodeMirror::refresh(Address start, Address end) {
       const bool kept = mapped && next->continues(old) && next->readable == old.readable &&
                         next->can_change() == old.can_change();
       if (!kept) forget(at, until);
+      file_changes_ += !kept && old.has_file();
       at = until;
     }
   }
@@ -156,6 +155,20 @@ void CodeMirror::refresh(Address start, Address end) {
     region.mapped_late = !before.empty() && threads_.size() > 1;
     note_change(region.start, region.end);
     if (region.is_module()) add_module(region);
+  }
+  return true;
+}
+
+void CodeMirror::expect_unseen_calls() {
+  if (std::exchange(calls_unseen_, true)) return;
+  for (Region& region : regions_) region.unwatched = region.is_anonymous();
+}
+
+void CodeMirror::catch_up() {
+  if (!refresh()) fail("it hides its memory from its owner");
+  for (const auto& [page, known] : Pages(fixed_)) {
+    const auto now = read_page(page);
+    if (!known || !now || *now != *known) forget(page, page + page_size);
   }
 }
 
@@ -174,12 +187,15 @@ void CodeMirror::add_module(const Region& region) {
   erase_pages(recorded_, region.start, region.end);
   forget(region.start, region.end);
   if (region.has_file()) {
+    ++file_changes_;
     const sideband::Mapping mapping = mapping_of(tid, region);
-    recorder_.controls().map(gate_, mapping, path_to_open(tid, region));
+    const bool new_places = recorder_.controls().map(gate_, mapping, path_to_open(tid, region));
     record([&](Nanoseconds time, const auto& task) { recorder_.add({time, task, mapping}); });
+    if (new_places && on_new_places) on_new_places();
   } else {
-    record(
-        [&](Nanoseconds time, const auto& task) { record_region(recorder_, time, task, region); });
+    record([&](Nanoseconds time, const auto& task) {
+      record_region(recorder_, time, task, region, memory_);
+    });
   }
 }
 
@@ -292,26 +308,6 @@ void CodeMirror::record_copy(Address start, std::vector<std::uint8_t> bytes) {
   record([&](Nanoseconds time, const auto& task) {
     recorder_.add({time, task, sideband::Code{start, bytes, name}});
   });
-}
-
-Address CodeMirror::find_spare_code(std::size_t size) {
-  const auto vdso = std::ranges::find(regions_, "[vdso]", &Region::path);
-  const Page* last = vdso != regions_.end() ? fixed_page(vdso->end - page_size) : nullptr;
-  const bool spare = last && std::all_of(last->end() - size, last->end(), std::logical_not());
-  return spare ? vdso->end - size : 0;
-}
-
-Address CodeMirror::find_syscall() {
-  // The vdso, which is usually last, has some.
-  for (auto region = regions_.rbegin(); region != regions_.rend(); ++region) {
-    for (Address page = region->start; page < region->end && !region->can_change();
-         page += page_size) {
-      const Page* bytes = fixed_page(page);
-      const std::size_t at = bytes ? as_text(*bytes).find("\x0f\x05") : std::string_view::npos;
-      if (at != std::string_view::npos) return page + at;
-    }
-  }
-  fail("its code has no system call instruction");
 }
 
 }  // namespace hwtrace::capture

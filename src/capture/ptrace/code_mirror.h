@@ -15,9 +15,6 @@
 
 namespace hwtrace::capture {
 
-// Fails if the process hides its memory from its owner.
-UniqueFd open_process_memory(pid_t pid);
-
 // Reads the code of one address space, and keeps the recording's view of it true: a file is named
 // when it is mapped, and any other code, or code that differs from its file, is copied before it
 // runs. The caller serialises all calls but version().
@@ -44,17 +41,17 @@ class CodeMirror {
   std::function<void(Address start, Address end)> on_stale;
   // Called just before, and again after, the recording gets new code.
   std::function<void()> on_new_version;
+  // The gate has changed.
+  std::function<void()> on_new_places;
 
   // False if the process hides its memory from its owner.
   bool readable() const { return static_cast<bool>(memory_); }
+  const UniqueFd& memory() const { return memory_; }
   // Of any memory. Returns how many bytes there were.
   std::size_t read(Address address, std::span<std::uint8_t> to) const;
-  // Bytes that cannot be read are 0.
   template <typename T>
   T read(Address address) const {
-    std::array<std::uint8_t, sizeof(T)> bytes{};
-    read(address, bytes);
-    return load<T>(bytes.data());
+    return read_value<T>(memory_, address);
   }
 
   // The threads that run here. After vfork they belong to several processes.
@@ -63,9 +60,14 @@ class CodeMirror {
   std::size_t thread_count() const { return threads_.size(); }
 
   // Reads the mappings again. Those from `start` up to `end` are new even if they look the same.
-  void refresh(Address start = 0, Address end = 0);
+  // False if the process is dying, or hides them.
+  bool refresh(Address start = 0, Address end = 0);
   // `registers` are those after system call `number`, which may have changed the mappings.
   void after_syscall(std::uint64_t number, const Registers& registers);
+  // From now on threads may make system calls of which this does not hear, so code that has no
+  // file can change at any time. catch_up() finds what else they have done, or throws.
+  void expect_unseen_calls();
+  void catch_up();
   // The recorder's own mappings are no part of the program.
   void hide(Address start) { hidden_ = start; }
 
@@ -75,14 +77,12 @@ class CodeMirror {
   void publish(Address address, Bytes code);
   bool is_recorded(Address address, Bytes code);
   bool is_executable(Address address) const { return region_at(address) != nullptr; }
-  // The address of a SYSCALL instruction.
-  Address find_syscall();
-  // That of `size` zeros at the end of the vdso, or 0.
-  Address find_spare_code(std::size_t size);
 
   const pt::Gate& gate() const { return gate_; }
   // Grows when the recording gets new code. A thread must take a time stamp before it runs that.
   std::uint64_t version() const { return version_; }
+  // Grows when the code of a file comes or goes.
+  std::uint64_t file_changes() const { return file_changes_; }
 
  private:
   using Page = std::array<std::uint8_t, page_size>;
@@ -91,10 +91,12 @@ class CodeMirror {
 
   struct Region : MemoryRegion {
     bool mapped_late = false;
+    bool unwatched = false;
 
-    bool can_change() const { return writable || shared; }
+    bool can_change() const { return writable || shared || unwatched; }
+    bool is_anonymous() const { return inode == 0 && path != "[vdso]"; }
     // Recorded as a whole, by name or as one copy.
-    bool is_module() const { return has_file() || (!can_change() && (inode || path == "[vdso]")); }
+    bool is_module() const { return has_file() || (!can_change() && !is_anonymous()); }
     bool continues(const Region& other) const;
   };
 
@@ -116,10 +118,12 @@ class CodeMirror {
   std::map<pid_t, pid_t> threads_;  // to their processes
   std::vector<Region> regions_;     // executable, by address
   Address hidden_ = no_address;
+  bool calls_unseen_ = false;
   Pages fixed_;     // memory that cannot change without a system call
   Pages recorded_;  // what a decoder will see
   std::optional<Ranges> changed_since_start_;
   pt::Gate gate_;
+  std::uint64_t file_changes_ = 1;
   std::atomic<std::uint64_t> version_ = 0;
 };
 

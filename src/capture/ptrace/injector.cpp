@@ -1,85 +1,63 @@
 #include "capture/ptrace/injector.h"
 
 #include <sys/ptrace.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <cstring>
-#include <optional>
 #include <tuple>
-#include <vector>
 
 #include "base/bytes.h"
 #include "base/fail.h"
+#include "capture/process.h"
 
 namespace hwtrace::capture {
 
-Injector::Injector(const Tracee& tracee, Address syscall_at, Address spare)
+Address find_syscall(const Tracee& tracee) {
+  constexpr std::size_t searched = 1 << 20;
+  const UniqueFd memory = tracee.open_memory();
+  std::vector<MemoryRegion> regions = memory_regions(tracee.tid());
+  std::ranges::partition(regions,
+                         [](const MemoryRegion& region) { return region.path == "[vdso]"; });
+  for (const MemoryRegion& region : regions) {
+    if (!region.executable || region.writable || region.shared) continue;
+    const auto code =
+        read_memory(memory, region.start, std::min(searched, region.end - region.start));
+    const std::size_t at = as_text(code).find("\x0f\x05");
+    if (at != std::string_view::npos) return region.start + at;
+  }
+  fail("its code has no system call instruction that can be read");
+}
+
+Injector::Injector(const Tracee& tracee)
     : tracee_(tracee),
-      syscall_at_(syscall_at),
+      syscall_at_(find_syscall(tracee)),
       registers_(tracee.registers()),
       blocked_signals_(tracee.blocked_signals()) {
-  if (spare != 0) write_way_back(spare);
+  tracee.promise_registers(&registers_);
   tracee.set_blocked_signals(~std::uint64_t{0});
 }
 
 Injector::~Injector() {
+  if (gone_) return;
   try {
     tracee_.set_blocked_signals(blocked_signals_);
     tracee_.set_registers(registers_);
-    for (std::size_t at = 0; spare_ != 0 && at < spare_size; at += 8) tracee_.poke(spare_ + at, 0);
+    tracee_.promise_registers(nullptr);
     // Only on its way out of such a stop does the kernel restart an interrupted system call.
-    if (!gone_) tracee_.interrupt();
+    tracee_.interrupt();
   } catch (...) {
     // It was killed.
   }
 }
 
-// A SYSCALL for call(), followed by code that does the destructor's work, and changes no flag.
-void Injector::write_way_back(Address spare) {
-  constexpr std::size_t mask_at = spare_size - 8;
-  std::vector<std::uint8_t> code;
-  const auto add = [&](std::initializer_list<std::uint8_t> opcode,
-                       std::optional<std::uint64_t> word = {}) {
-    code.insert(code.end(), opcode);
-    if (word) std::ranges::copy(bytes_of(*word), std::back_inserter(code));
-  };
-  const auto set = [&](unsigned number, std::uint64_t value) {
-    add({std::uint8_t(0x48 | number >> 3), std::uint8_t(0xb8 | (number & 7))}, value);
-  };
-  enum : unsigned { rax = 0, rcx, rdx, rsi = 6, rdi, r8, r9, r10, r11 };
-  add({0x0f, 0x05});
-  set(rax, SYS_rt_sigprocmask);
-  set(rdi, SIG_SETMASK);
-  set(rsi, spare + mask_at);
-  set(rdx, 0);
-  set(r10, sizeof blocked_signals_);
-  add({0x0f, 0x05});
-  const Registers& own = registers_;
-  const bool restarts = own.restarts_syscall();
-  set(rax, restarts ? own.orig_rax : own.rax);
-  const std::array<std::pair<unsigned, std::uint64_t>, 8> others = {{{rcx, own.rcx},
-                                                                     {rdx, own.rdx},
-                                                                     {rsi, own.rsi},
-                                                                     {rdi, own.rdi},
-                                                                     {r8, own.r8},
-                                                                     {r9, own.r9},
-                                                                     {r10, own.r10},
-                                                                     {r11, own.r11}}};
-  for (const auto& [number, value] : others) set(number, value);
-  add({0xff, 0x25, 0, 0, 0, 0}, own.rip - (restarts ? syscall_size : 0));  // jmp [rip]
-  code.resize(mask_at);
-  add({}, blocked_signals_);
-
-  for (std::size_t at = 0; at < spare_size; at += 8) {
-    if (!tracee_.poke(spare + at, load<std::uint64_t>(&code[at]))) return;
+Address Injector::pass(Bytes bytes) const {
+  for (std::size_t at = 0; at < bytes.size(); at += 8) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, &bytes[at], std::min<std::size_t>(8, bytes.size() - at));
+    tracee_.poke(scratch() + at, word);
   }
-  spare_ = syscall_at_ = spare;
-  Registers waiting = own;
-  waiting.rip = spare + syscall_size;
-  waiting.orig_rax = -1;
-  tracee_.set_registers(waiting);
+  return scratch();
 }
 
 std::int64_t Injector::call(long number, const std::array<std::uint64_t, 6>& arguments) {
@@ -92,24 +70,20 @@ std::int64_t Injector::call(long number, const std::array<std::uint64_t, 6>& arg
   tracee_.set_registers(registers);
   run_to_syscall_stop();
   run_to_syscall_stop();
-  siginfo_t report{};
-  waitid(P_PID, tid(), &report, WSTOPPED | WNOHANG | __WALL);  // the thread may stay here for long
   return static_cast<std::int64_t>(tracee_.registers().rax);
 }
 
 void Injector::run_to_syscall_stop() {
   for (int signal = 0;;) {
     tracee_.run_to_syscall(signal);
-    // The report stays, since one of an exit is for the Tracer. Resuming the thread drops it.
-    siginfo_t report{};
-    while (waitid(P_PID, tid(), &report, WSTOPPED | WEXITED | WNOWAIT | __WALL) != 0 &&
-           errno == EINTR) {
-    }
-    const int event = report.si_status >> 8;
-    gone_ = report.si_code != CLD_TRAPPED || event == PTRACE_EVENT_EXIT;
+    // The report of an exit is for the Tracer.
+    const int status = tracee_.wait(true);
+    const int event = ptrace_event_of(status);
+    gone_ = !WIFSTOPPED(status) || event == PTRACE_EVENT_EXIT || event == PTRACE_EVENT_EXEC;
     if (gone_) throw TraceeGone{};
-    if (report.si_status == syscall_stop) return;
-    signal = event == 0 ? report.si_status : 0;
+    tracee_.wait();
+    if (WSTOPSIG(status) == syscall_stop) return;
+    signal = event == 0 ? WSTOPSIG(status) : 0;
     if (signal != 0 && signal != SIGSTOP) {
       fail("it got SIG{} for a system call that tracing needs", sigabbrev_np(signal));
     }

@@ -10,31 +10,32 @@ namespace hwtrace::capture {
 // thread stops once more before it runs any instruction of its own.
 class Injector {
  public:
-  // `syscall_at` is the address of any SYSCALL instruction in its process. `spare` is that of
-  // `spare_size` executable zeros that nothing uses; with them the thread survives this process
-  // dying in the middle.
-  static constexpr std::size_t spare_size = 256;
-  Injector(const Tracee& tracee, Address syscall_at, Address spare = 0);
+  // Throws if its process has no SYSCALL instruction.
+  explicit Injector(const Tracee& tracee);
   Injector(const Injector&) = delete;
   Injector& operator=(const Injector&) = delete;
   ~Injector();
 
   pid_t tid() const { return tracee_.tid(); }
-  Address syscall_at() const { return syscall_at_; }
 
   // Returns the result, or minus errno.
   std::int64_t call(long number, const std::array<std::uint64_t, 6>& arguments);
+  // Where a call may take or leave up to 128 bytes: on the stack, below all that the program uses.
+  Address scratch() const { return (registers_.rsp - 256) & -8; }
+  // Writes there, and returns that address.
+  Address pass(Bytes bytes) const;
 
  private:
-  void write_way_back(Address spare);
   void run_to_syscall_stop();
 
   const Tracee& tracee_;
   Address syscall_at_;
-  Address spare_ = 0;
   Registers registers_;
   std::uint64_t blocked_signals_;
   bool gone_ = false;
 };
+
+// The address of a SYSCALL instruction in the thread's process, or throws.
+Address find_syscall(const Tracee& tracee);
 
 }  // namespace hwtrace::capture

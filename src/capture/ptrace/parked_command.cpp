@@ -7,47 +7,19 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include <fstream>
-
-#include "base/bytes.h"
 #include "base/fail.h"
 #include "capture/process.h"
+#include "capture/ptrace/covers.h"
 #include "capture/ptrace/start.h"
 
 namespace hwtrace::capture {
-namespace {
-
-constexpr std::uint8_t breakpoint_opcode = 0xcc;
-
-Address auxiliary_value(pid_t pid, std::uint64_t type) {
-  std::ifstream vector(fmt::format("/proc/{}/auxv", pid), std::ios::binary);
-  for (Elf64_auxv_t entry{}; vector.read(reinterpret_cast<char*>(&entry), sizeof entry);) {
-    if (entry.a_type == type) return entry.a_un.a_val;
-  }
-  return 0;
-}
-
-std::uint64_t word_at(pid_t pid, Address address) {
-  std::vector<std::uint8_t> bytes = read_memory(pid, address, 8);
-  bytes.resize(8);
-  return load<std::uint64_t>(bytes.data());
-}
-
-Address syscall_in_vdso(pid_t pid) {
-  const Address vdso = auxiliary_value(pid, AT_SYSINFO_EHDR);
-  const std::size_t at = as_text(read_memory(pid, vdso, 16 << 10)).find("\x0f\x05");
-  if (at == std::string_view::npos) fail("the command has no vdso, which a fork server needs");
-  return vdso + at;
-}
-
-}  // namespace
 
 ParkedCommand::ParkedCommand(const std::vector<std::string>& command)
     : tracee_(start_traced(command)) {
   try {
     run_to_entry();
     blocked_signals_ = tracee_.blocked_signals();
-    injector_.emplace(tracee_, syscall_in_vdso(tracee_.tid()));
+    injector_.emplace(tracee_);
     tid_word_ = find_tid_word();
   } catch (const TraceeGone&) {
     fail("{} ended before its entry point; does it run by itself?", command.front());
@@ -60,8 +32,8 @@ ParkedCommand::ParkedCommand(const std::vector<std::string>& command)
 ParkedCommand::~ParkedCommand() { kill_and_reap(tracee_.tid()); }
 
 void ParkedCommand::run_to_entry() {
-  const Address entry = auxiliary_value(tracee_.tid(), AT_ENTRY);
-  const std::uint64_t code = word_at(tracee_.tid(), entry);
+  const Address entry = tracee_.auxiliary_value(AT_ENTRY);
+  const auto code = read_value<std::uint64_t>(tracee_.open_memory(), entry);
   tracee_.poke(entry, (code & ~std::uint64_t{0xff}) | breakpoint_opcode);
   tracee_.set_options(PTRACE_O_EXITKILL);
   for (int signal = 0; signal != SIGTRAP || registers_.rip != entry + 1;) {
@@ -77,9 +49,9 @@ void ParkedCommand::run_to_entry() {
 
 // Where the C library keeps the id of the first thread, which fork() would renew in a child.
 Address ParkedCommand::find_tid_word() {
-  const Address answer = registers_.rsp - 8;
+  const Address answer = injector_->scratch();
   const bool known = injector_->call(SYS_prctl, {PR_GET_TID_ADDRESS, answer}) == 0;
-  return known ? word_at(tracee_.tid(), answer) : 0;
+  return known ? read_value<Address>(tracee_.open_memory(), answer) : 0;
 }
 
 Tracee ParkedCommand::copy() {

@@ -16,6 +16,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "capture/ptrace/guardian_link.h"
 
 namespace hwtrace::capture {
 namespace {
@@ -41,11 +42,6 @@ std::string path_to_execute(pid_t tid, const CodeMirror& memory, Address name, i
   if (path.starts_with('/')) return fmt::format("/proc/{}/root{}", tid, path);
   if (folder == AT_FDCWD) return fmt::format("/proc/{}/cwd/{}", tid, path);
   return fmt::format("/proc/{}/fd/{}{}{}", tid, folder, path.empty() ? "" : "/", path);
-}
-
-std::string why_exec_needs_release(const std::string& path) {
-  const std::string reason = why_privileged(path);
-  return reason.empty() ? reason : "it runs a program that " + reason;
 }
 
 bool has_ended(pid_t tid) {
@@ -103,6 +99,18 @@ std::string why_privileged(const std::string& path) {
   return statvfs(path.c_str(), &mount) == 0 && (mount.f_flag & ST_NOSUID) ? "" : reason;
 }
 
+std::string why_exec_needs_release(const std::string& path) {
+  const std::string reason = why_privileged(path);
+  return reason.empty() ? reason : "it runs a program that " + reason;
+}
+
+bool has_own_seccomp_filter(pid_t tid) {
+  const std::string mode = status_field(tid, "Seccomp");
+  if (mode.empty() || mode == "0") return false;
+  return mode != status_field(getpid(), "Seccomp") ||
+         status_field(tid, "Seccomp_filters") != status_field(getpid(), "Seccomp_filters");
+}
+
 std::string why_syscall_needs_release(pid_t tid, const CodeMirror& memory,
                                       const Registers& registers) {
   switch (registers.rax) {
@@ -128,7 +136,10 @@ std::vector<pid_t> seize_process(pid_t pid) {
   if (file_head<EI_NIDENT>(fmt::format("/proc/{}/exe", pid))[EI_CLASS] == ELFCLASS32) {
     fail("cannot trace process {}: it is a 32-bit program, which needs trace hardware", pid);
   }
-  const std::string self = std::to_string(gettid());
+  if (pid == getpid())
+    fail("a process cannot trace itself with ptrace; start hwtrace record --pid");
+  const GuardianLink* const guardian = GuardianLink::current();
+  const std::string self = std::to_string(guardian ? guardian->pid() : gettid());
   std::vector<pid_t> seized;
   std::set<pid_t> seen;
   for (bool more = true; std::exchange(more, false);) {

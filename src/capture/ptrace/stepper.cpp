@@ -10,7 +10,15 @@ constexpr std::uint16_t int_80_opcode = 0x80cd;
 constexpr std::uint8_t pushf_opcode = 0x9c;
 constexpr std::uint8_t popf_opcode = 0x9d;
 
+bool is_bare_opcode(Bytes instruction, std::uint8_t opcode) {
+  const bool prefixed =
+      instruction.size() == 2 && (instruction[0] == 0x66 || instruction[0] >> 4 == 4);
+  return (instruction.size() == 1 || prefixed) && instruction.back() == opcode;
+}
+
 }  // namespace
+
+bool is_pushf(Bytes instruction) { return is_bare_opcode(instruction, pushf_opcode); }
 
 bool Stepper::prepare(Process& process, ThreadTrace& trace, const Registers& registers) {
   pc_ = registers.rip - (registers.restarts_syscall() ? syscall_size : 0);
@@ -26,12 +34,9 @@ bool Stepper::prepare(Process& process, ThreadTrace& trace, const Registers& reg
   const auto opcode = load<std::uint16_t>(bytes.data());
   is_syscall_ = opcode == syscall_opcode;
   calls_kernel_ = is_syscall_ || opcode == int_80_opcode;
-  const std::uint8_t plain_opcode =
-      instruction_.size <= 2 ? bytes[std::max(instruction_.size - 1, 0)] : 0;
-  const bool has_no_operand = instruction_.size == 1 || bytes[0] == 0x66 || bytes[0] >> 4 == 4;
-  pushes_flags_ = has_no_operand && plain_opcode == pushf_opcode;
-  loads_flags_ = (has_no_operand && plain_opcode == popf_opcode) ||
-                 instruction_.kind == BranchKind::far_return;
+  const Bytes whole = Bytes(bytes).first(instruction_.size);
+  pushes_flags_ = is_pushf(whole);
+  loads_flags_ = is_bare_opcode(whole, popf_opcode) || instruction_.kind == BranchKind::far_return;
   trace.resume(process, registers);
   return is_syscall_;
 }
@@ -41,7 +46,11 @@ void Stepper::resume(const Tracee& tracee) {
     phase_ = Phase::entering_kernel;
     return tracee.run_to_syscall();
   }
-  trap_.unblock(tracee);
+  // The kernel resets the handler of a trap that it finds blocked.
+  if (const std::uint64_t mask = tracee.blocked_signals(); mask & signal_bit(SIGTRAP)) {
+    tracee.set_blocked_signals(mask & ~signal_bit(SIGTRAP));
+    own_mask_ = mask;
+  }
   phase_ = Phase::stepping;
   tracee.step();
 }
@@ -60,9 +69,13 @@ void Stepper::adopt_syscall(std::uint64_t number) {
 }
 
 void Stepper::stopped(const Tracee& tracee, Process& process, ThreadTrace& trace,
-                      const Registers& registers, bool trapped) {
+                      Registers& registers, bool trapped) {
   if (std::exchange(phase_, Phase::idle) != Phase::stepping) return;
-  trap_.restore(tracee);
+  if (const auto mask = std::exchange(own_mask_, std::nullopt)) tracee.set_blocked_signals(*mask);
+  if (loads_flags_ && !trapped && registers.rip == pc_) {
+    registers.eflags &= ~trap_flag;  // the kernel left that to the instruction, which has not run
+    tracee.set_registers(registers);
+  }
   // A REP instruction traps after each round.
   if (registers.rip == pc_ && (!trapped || instruction_.repeats)) return;
   retire(trace, registers.rip);

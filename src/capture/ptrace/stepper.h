@@ -5,6 +5,9 @@
 
 namespace hwtrace::capture {
 
+// Such an instruction, when it is stepped, pushes the tracer's trap flag too.
+bool is_pushf(Bytes instruction);
+
 // Runs a stopped thread for one instruction of its own code, and traces that instruction.
 class Stepper {
  public:
@@ -21,8 +24,8 @@ class Stepper {
   // The thread has stopped again, at the entry of its system call.
   void entered_kernel(ThreadTrace& trace, const Registers& registers);
   // It has stopped anywhere else. `trapped`: because the step is done.
-  void stopped(const Tracee& tracee, Process& process, ThreadTrace& trace,
-               const Registers& registers, bool trapped);
+  void stopped(const Tracee& tracee, Process& process, ThreadTrace& trace, Registers& registers,
+               bool trapped);
   // It is in a system call that another Stepper began, or none.
   void adopt_syscall(std::uint64_t number);
 
@@ -39,7 +42,7 @@ class Stepper {
   bool calls_kernel_ = false;
   bool is_syscall_ = false;
   std::uint64_t syscall_number_ = 0;
-  TrapUnblocker trap_;
+  std::optional<std::uint64_t> own_mask_;  // while SIGTRAP is unblocked for a step
 };
 
 }  // namespace hwtrace::capture

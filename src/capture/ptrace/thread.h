@@ -11,7 +11,8 @@ class Runner {
   enum class Pace : std::uint8_t {
     outside,     // its next instruction must be stepped
     translated,  // it stops for nothing but signals and requests
-    coasting,    // it runs its own code, up to a system call or a hardware breakpoint
+    coasting,    // it runs its own code, up to a breakpoint
+    watched,     // or up to a system call
   };
 
   virtual ~Runner() = default;
@@ -21,14 +22,14 @@ class Runner {
   virtual Pace enter(Registers& registers) = 0;
   // Puts the program's own state back in `registers`, and completes the trace up to there.
   virtual void leave(Registers& registers) = 0;
+  // After leave(), if a breakpoint has stopped it.
+  virtual void hit_breakpoint() = 0;
   // The thread has gone with no stop since enter().
   virtual void lose() = 0;
   // Between enter() and leave(), while the thread runs: brings its buffer up to date.
   virtual void flush() = 0;
   // Likewise, several times a second: whether the thread should stop and enter anew.
   virtual bool wants_stop() = 0;
-  // The thread, which has left, is the last of its process to be released.
-  virtual void clean_up() = 0;
   // Why the system call in `registers` needs the process released first; empty if it does not.
   virtual std::string why_release(const Registers& registers) const = 0;
 };
@@ -37,10 +38,7 @@ struct Thread {
   Thread(pid_t pid, pid_t tid) : task{.pid = pid, .tid = tid}, tracee(tid) {}
 
   bool in_runner() const { return pace != Runner::Pace::outside; }
-  // Returns whether it was in.
-  bool drop_out_of_runner() {
-    return std::exchange(pace, Runner::Pace::outside) != Runner::Pace::outside;
-  }
+  bool coasts() const { return pace == Runner::Pace::coasting || pace == Runner::Pace::watched; }
 
   sideband::Task task;
   Tracee tracee;
@@ -53,7 +51,8 @@ struct Thread {
   Runner::Pace pace = Runner::Pace::outside;
   bool leaving = false;  // to be released at its next stop
   bool exiting = false;
-  bool needs_stop = false;  // once more, before it runs on
+  bool repeats_exec = false;  // when it is released
+  bool needs_stop = false;    // once more, before it runs on
   // It stays stopped until all other threads of this process are released, and then calls that.
   pid_t held_for = 0;
   std::function<void()> after_hold;

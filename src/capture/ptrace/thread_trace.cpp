@@ -5,6 +5,20 @@
 
 namespace hwtrace::capture {
 
+bool Process::cover(const Tracee& tracee, const std::vector<AddressRange>& ranges) {
+  covers = ranges;
+  for (const AddressRange& range : ranges) {
+    if (tracee.cover(range.first, range.last - range.first + 1)) continue;
+    uncover(tracee);
+    return false;
+  }
+  return true;
+}
+
+void Process::uncover(const Tracee& tracee) {
+  if (!std::exchange(covers, {}).empty()) tracee.uncover();
+}
+
 ThreadTrace::ThreadTrace(Recorder& recorder, const sideband::Task& task,
                          const pt::UnitConfig& config)
     : rate_(recorder.rate()),

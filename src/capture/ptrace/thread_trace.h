@@ -12,9 +12,14 @@ struct Process {
   template <typename From>
   Process(From& from, pid_t pid) : code(from, pid) {}
 
-  std::mutex mutex;  // for `code`, and for what `translations` holds
+  // Both need the lock. After a failure nothing is covered.
+  bool cover(const Tracee& tracee, const std::vector<AddressRange>& ranges);
+  void uncover(const Tracee& tracee);
+
+  std::mutex mutex;  // for all the rest
   CodeMirror code;
-  std::shared_ptr<void> translations;  // the Runners'
+  std::vector<AddressRange> covers;  // see Tracee::cover()
+  std::shared_ptr<void> shared;      // the Runners'
 };
 
 // One thread's software unit, with the controls in front of it and its buffer behind it.
@@ -40,7 +45,6 @@ class ThreadTrace {
   void resume(Process& process, const Registers& registers);
 
   bool has_seen(std::uint64_t code_version) const { return code_version_ == code_version; }
-  bool has_gate_of(std::uint64_t code_version) const { return gate_version_ == code_version; }
 
   // The thread has come to `pc` by the branches reported so far, or by none.
   void hold_at(Address pc) { position_ = pc; }

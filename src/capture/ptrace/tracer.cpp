@@ -10,26 +10,12 @@
 #include "base/fail.h"
 #include "capture/clock.h"
 #include "capture/controls.h"
+#include "capture/ptrace/guardian_link.h"
 #include "capture/ptrace/refusals.h"
 #include "capture/ptrace/start.h"
+#include "capture/ptrace/waker.h"
 
 namespace hwtrace::capture {
-namespace {
-
-std::uint64_t clone_flags(const Registers& registers, const CodeMirror& memory) {
-  switch (registers.orig_rax) {
-    case SYS_clone:
-      return registers.rdi;
-    case SYS_clone3:
-      return memory.read<std::uint64_t>(registers.rdi);
-    case SYS_vfork:
-      return CLONE_VM;
-    default:
-      return 0;
-  }
-}
-
-}  // namespace
 
 Capabilities tracer_capabilities() {
   return {.command = true,
@@ -54,7 +40,7 @@ Tracer::~Tracer() { release_all(); }
 pt::UnitConfig Tracer::unit_config() const { return recorder_.controls().unit_config(); }
 
 void Tracer::start() {
-  waker_.emplace();
+  waiter_ = std::make_unique<GuardianLink>(rescue());
   try {
     if (const auto pid = recorder_.options().pid) return attach(*pid);
     launch();
@@ -80,7 +66,7 @@ void Tracer::launch() {
 void Tracer::attach(pid_t pid) {
   target_ = std::atoi(status_field(pid, "Tgid").c_str());
   check_attach(target_);
-  const std::vector<pid_t> tids = seize_process(target_);
+  const std::vector<pid_t> tids = seize_target();
   // From here on the destructor lets them go.
   for (const pid_t tid : tids) threads_[tid] = std::make_unique<Thread>(target_, tid);
   begin_recording();
@@ -90,12 +76,23 @@ void Tracer::attach(pid_t pid) {
   for (const pid_t tid : tids) Tracee(tid).interrupt();
 }
 
+// Yama may let this process attach to its own descendants, but not the guardian.
+std::vector<pid_t> Tracer::seize_target() {
+  try {
+    return seize_process(target_);
+  } catch (const Error&) {
+    waiter_.reset();
+    waiter_ = std::make_unique<Waker>();
+    return seize_process(target_);
+  }
+}
+
 void Tracer::follow_copy(pid_t pid) {
   target_ = pid;
   launched_ = true;
   target_ended_ = stopping_ = false;
   if (!copied_) {
-    waker_.emplace();
+    waiter_ = std::make_unique<Waker>();
     begin_recording();
     copied_ = std::make_shared<Process>(recorder_, pid);
   }
@@ -116,7 +113,7 @@ void Tracer::begin_recording() {
 bool Tracer::poll(std::chrono::milliseconds timeout) {
   const auto deadline = std::chrono::steady_clock::now() + timeout;
   const auto goes_on = [this] { return !target_ended_ && (launched_ || !threads_.empty()); };
-  while (goes_on() && wait_once() && std::chrono::steady_clock::now() < deadline) continue;
+  while (goes_on() && std::chrono::steady_clock::now() < deadline) wait_once();
   return goes_on();
 }
 
@@ -141,8 +138,8 @@ void Tracer::stop() {
     const Thread& thread = *entry.second;
     return thread.task.tid != thread.task.pid || !thread.exiting;
   };
-  while (std::ranges::any_of(threads_, is_waited_for) && wait_once()) continue;
-  for (const auto& [tid, status] : early_stops_) ptrace(PTRACE_DETACH, tid, 0L, 0L);
+  while (std::ranges::any_of(threads_, is_waited_for)) wait_once();
+  for (const auto& [tid, status] : early_stops_) Tracee(tid).detach();
   early_stops_.clear();
   threads_.clear();
 }
@@ -151,7 +148,7 @@ void Tracer::release_all() noexcept {
   try {
     if (!threads_.empty()) stop();
   } catch (const std::exception&) {
-    threads_.clear();  // the kernel detaches them when this thread ends
+    threads_.clear();  // the guardian releases them
   }
 }
 
@@ -160,7 +157,7 @@ void Tracer::request_stop_of(pid_t tid) {
     const std::lock_guard lock(requests_mutex_);
     stop_requests_.push_back(tid);
   }
-  waker_->wake();
+  waiter_->wake();
 }
 
 Thread& Tracer::add_thread(const sideband::Task& task, std::shared_ptr<Process> process) {
@@ -195,7 +192,7 @@ void Tracer::update_name(Thread& thread, bool exec) {
 
 void Tracer::on_clone(Thread& parent) {
   const auto tid = static_cast<pid_t>(parent.tracee.event_message());
-  const std::uint64_t flags = clone_flags(parent.tracee.registers(), parent.process->code);
+  const std::uint64_t flags = parent.tracee.clone_flags();
   const sideband::Task task{.pid = flags & CLONE_THREAD ? parent.task.pid : tid, .tid = tid};
   std::shared_ptr<Process> process = parent.process;
   {
@@ -218,6 +215,8 @@ void Tracer::on_clone(Thread& parent) {
 void Tracer::on_exec(pid_t pid) {
   // Any thread that calls exec becomes the leader.
   const auto former_tid = static_cast<pid_t>(Tracee(pid).event_message());
+  const auto caller = threads_.find(former_tid);
+  const bool was_unseen = caller != threads_.end() && caller->second->coasts();
   if (former_tid != pid) {
     bool leaving = stopping_;
     for (const pid_t tid : {former_tid, pid}) {
@@ -229,6 +228,7 @@ void Tracer::on_exec(pid_t pid) {
     add_thread({.pid = pid, .tid = pid}, nullptr).leaving = leaving;
   }
   Thread& thread = *threads_.at(pid);
+  thread.pace = Runner::Pace::outside;
   if (thread.trace) {
     thread.trace->interrupt();
     thread.trace->unit().forget_returns();
@@ -238,6 +238,11 @@ void Tracer::on_exec(pid_t pid) {
       release_process(thread, "it runs a 32-bit program");
     } else if (!thread.process->code.readable()) {
       release_process(thread, "it runs a program that is not readable");
+    } else if (const std::string reason =
+                   was_unseen ? why_exec_needs_release(fmt::format("/proc/{}/exe", pid)) : "";
+               !reason.empty()) {
+      release_process(thread, reason);
+      thread.repeats_exec = true;
     } else {
       thread.process->code.refresh();
     }
@@ -270,7 +275,8 @@ void Tracer::on_death(pid_t tid, int status) {
 }
 
 void Tracer::end_trace(Thread& thread) {
-  if (thread.drop_out_of_runner()) thread.runner->lose();
+  if (thread.in_runner()) thread.runner->lose();
+  thread.pace = Runner::Pace::outside;
   join(thread, nullptr);
   if (!thread.trace) return;
   thread.trace->stamp(read_ticks());
@@ -289,12 +295,29 @@ void Tracer::release_process(const Thread& thread, const std::string& reason) {
   }
 }
 
+// One thread of a process waits for the others, which may exit and never stop, and then cleans up.
 void Tracer::release(Thread& thread) {
+  if (thread.process) {
+    const std::lock_guard lock(thread.process->mutex);
+    thread.process->uncover(thread.tracee);
+  }
+  const auto others = [&](bool held) {
+    return std::ranges::any_of(threads_, [&](const auto& entry) {
+      const Thread& other = *entry.second;
+      return other.task.pid == thread.task.pid && &other != &thread && !other.exiting &&
+             static_cast<bool>(other.after_hold) == held;
+    });
+  };
+  if (others(false) && !others(true)) {
+    return hold(thread, thread.task.pid, [this, &thread] { release(thread); });
+  }
   if (thread.trace) update_name(thread);
-  if (stopping_ && thread.process && thread.process->translations &&
-      thread.process->code.thread_count() == 1) {
-    if (!thread.runner) thread.runner = make_runner(thread);
-    thread.runner->clean_up();
+  const bool is_last = thread.process && thread.process->code.thread_count() == 1;
+  try {
+    if (is_last && !thread.stepper.in_kernel()) rescue().clean_up(thread.tracee);
+    if (thread.repeats_exec) repeat_exec(thread.tracee);
+  } catch (const Error&) {
+    // What is left does no harm.
   }
   end_trace(thread);
   thread.tracee.detach();

@@ -3,8 +3,9 @@
 #include <optional>
 
 #include "capture/ptrace/injector.h"
+#include "capture/ptrace/rescue.h"
 #include "capture/ptrace/thread.h"
-#include "capture/ptrace/waker.h"
+#include "capture/ptrace/waiter.h"
 
 namespace hwtrace::capture {
 
@@ -37,16 +38,20 @@ class Tracer : public Source {
   Recorder& recorder() const { return recorder_; }
   void release_all() noexcept;
   virtual pt::UnitConfig unit_config() const;
+  // How often Runners are asked whether they want a stop.
+  virtual std::chrono::milliseconds review_period() const { return std::chrono::milliseconds(20); }
 
  private:
   virtual std::unique_ptr<Runner> make_runner(Thread& /*thread*/) { return nullptr; }
   virtual void share_with(Process& /*copied*/, Injector& /*original*/) {}
+  virtual Rescue rescue() const { return {}; }
   // Throws if attaching could harm the process.
   virtual void check_attach(pid_t /*pid*/) const {}
 
   // Threads come and go: tracer.cpp.
   void launch();
   void attach(pid_t pid);
+  std::vector<pid_t> seize_target();
   void begin_recording();
   Thread& add_thread(const sideband::Task& task, std::shared_ptr<Process> process);
   void join(Thread& thread, std::shared_ptr<Process> process);
@@ -58,11 +63,14 @@ class Tracer : public Source {
   void end_trace(Thread& thread);
   void release_process(const Thread& thread, const std::string& reason);
   void release(Thread& thread);
+  void hold(Thread& thread, pid_t process, std::function<void()> then);
   void note(const Thread& thread, sideband::Note note);
 
   // Stops: tracer_stops.cpp.
-  bool wait_once();
+  void wait_once();
+  void send_stop_requests();
   void review();
+  void review_names();
   void handle(pid_t tid, int status);
   void on_stop(Thread& thread, int status);
   void on_syscall_stop(Thread& thread);
@@ -77,13 +85,14 @@ class Tracer : public Source {
 
   Recorder& recorder_;
   std::string slowdown_;
-  std::optional<Waker> waker_;
+  std::unique_ptr<Waiter> waiter_;
   std::map<pid_t, std::unique_ptr<Thread>> threads_;
   std::map<pid_t, int> early_stops_;  // of children that their parents have yet to report
   std::vector<pid_t> held_;
   std::mutex requests_mutex_;
   std::vector<pid_t> stop_requests_;
   std::chrono::steady_clock::time_point next_review_;
+  std::chrono::steady_clock::time_point next_name_review_;
   std::shared_ptr<Process> copied_;
   pid_t target_ = -1;
   bool launched_ = false;

@@ -12,21 +12,16 @@
 namespace hwtrace::capture {
 namespace {
 
-constexpr std::chrono::milliseconds review_period(20);
+constexpr std::chrono::milliseconds name_review_period(20);
 
-// A few system calls fail with EINTR after any stop, even one that the program would never have
-// seen untraced: an attach, or a signal that it ignores. Those are restarted instead. Each restart
-// renews the call's timeout, so a steady stream of stops lets the error through after all.
+// Each restart renews the call's timeout, so a steady stream of stops lets the error through.
 bool hide_interruption(Thread& thread, Registers& registers) {
   constexpr unsigned most_restarts = 16;
-  constexpr std::uint64_t restart_unless_handled = -514;
-  if (!registers.in_syscall() || -registers.rax != EINTR || registers.orig_rax == SYS_close) {
-    return false;
-  }
+  if (!registers.was_interrupted()) return false;
   const std::uint64_t call = thread.trace ? thread.trace->kernel_entries() : 0;
   if (std::exchange(thread.restarted_call, call) != call) thread.restarts = 0;
-  if (++thread.restarts > most_restarts) return false;
-  registers.rax = restart_unless_handled;
+  if (++thread.restarts % (most_restarts + 1) == 0) return false;
+  registers.restart_unless_handled();
   return true;
 }
 
@@ -36,35 +31,41 @@ bool is_terminal_stop(int signal) {
 
 }  // namespace
 
-// False if there is nothing left to wait for.
-bool Tracer::wait_once() {
-  int status = 0;
-  const pid_t tid = waitpid(-1, &status, __WALL | __WNOTHREAD);
-  if (tid < 0) return errno == EINTR;
-  if (!waker_->absorb(tid, status)) {
-    handle(tid, status);
+void Tracer::wait_once() {
+  if (const auto report = waiter_->next(review_period())) {
+    handle(report->tid, report->status);
     end_holds();
-    return true;
   }
-  if (const auto now = std::chrono::steady_clock::now(); now >= next_review_) {
-    next_review_ = now + review_period;
-    review();
-  }
+  const auto now = std::chrono::steady_clock::now();
+  if (now >= next_review_) review();
+  if (now >= next_name_review_) review_names();
+  send_stop_requests();
+}
+
+void Tracer::send_stop_requests() {
   const std::lock_guard lock(requests_mutex_);
   for (const pid_t requested : std::exchange(stop_requests_, {})) {
     const auto found = threads_.find(requested);
     if (found != threads_.end() && found->second->in_runner()) found->second->tracee.interrupt();
   }
-  return true;
+}
+
+// It takes longer with many threads, and then happens less often.
+void Tracer::review() {
+  const auto start = std::chrono::steady_clock::now();
+  for (const auto& [tid, thread] : threads_) {
+    if (thread->in_runner() && thread->runner->wants_stop()) thread->tracee.interrupt();
+  }
+  const auto end = std::chrono::steady_clock::now();
+  next_review_ = end + review_period() * 3 / 4 + 10 * (end - start);
 }
 
 // What no stop reports.
-void Tracer::review() {
-  const bool names_matter = !recorder_.options().comm.empty();
+void Tracer::review_names() {
+  next_name_review_ = std::chrono::steady_clock::now() + name_review_period;
   for (const auto& [tid, thread] : threads_) {
-    if (!thread->in_runner()) continue;
-    const bool renamed = names_matter && thread_name(thread->task.pid, tid) != thread->name;
-    if (renamed || thread->runner->wants_stop()) thread->tracee.interrupt();
+    if (recorder_.options().comm.empty() || !thread->in_runner()) continue;
+    if (thread_name(thread->task.pid, tid) != thread->name) thread->tracee.interrupt();
   }
   // A parent that is killed while it forks never tells of its child.
   std::erase_if(early_stops_, [&](const auto& entry) {
@@ -72,7 +73,8 @@ void Tracer::review() {
       return std::atoi(status_field(entry.first, name).c_str());
     };
     const bool orphaned = !threads_.contains(field("Tgid")) && !threads_.contains(field("PPid"));
-    return orphaned && ptrace(PTRACE_DETACH, entry.first, 0L, 0L) == 0;
+    if (orphaned) Tracee(entry.first).detach();
+    return orphaned;
   });
 }
 
@@ -113,7 +115,7 @@ void Tracer::on_stop(Thread& thread, int status) {
 }
 
 void Tracer::on_syscall_stop(Thread& thread) {
-  if (thread.pace == Runner::Pace::coasting) {
+  if (thread.pace == Runner::Pace::watched) {
     Registers registers = own_state(thread);
     registers.rax = registers.orig_rax;
     thread.stepper.adopt_syscall(registers.orig_rax);
@@ -138,7 +140,7 @@ void Tracer::on_syscall_stop(Thread& thread) {
 }
 
 void Tracer::on_event_stop(Thread& thread, int signal) {
-  const bool may_trap = thread.stepper.awaits_trap() || thread.pace == Runner::Pace::coasting;
+  const bool may_trap = thread.stepper.awaits_trap() || thread.coasts();
   if (may_trap && thread.tracee.has_tracer_trap_pending()) {
     thread.needs_stop = true;  // the trap is the tracer's, so it comes first
     return thread.tracee.run();
@@ -162,7 +164,7 @@ void Tracer::on_event_stop(Thread& thread, int signal) {
 }
 
 void Tracer::on_signal(Thread& thread, int signal) {
-  siginfo_t info = thread.tracee.signal_info();
+  const siginfo_t info = thread.tracee.signal_info();
   const bool trace_trap = signal == SIGTRAP && info.si_code == TRAP_TRACE;
   const bool stepped = trace_trap && thread.stepper.awaits_trap();
   const bool breakpoint = signal == SIGTRAP && info.si_code == TRAP_HWBKPT;
@@ -175,14 +177,11 @@ void Tracer::on_signal(Thread& thread, int signal) {
   }
   // With alignment checks on, a Runner's own accesses fault. The program's will do so again.
   const bool misaligned = signal == SIGBUS && info.si_code == BUS_ADRALN;
+  if (breakpoint && thread.runner) thread.runner->hit_breakpoint();
   if (breakpoint || (misaligned && faulted_at != no_address)) return proceed(thread, registers);
   if (trace_trap) release_process(thread, "it steps itself with the trap flag");
 
-  const bool names_instruction = signal == SIGILL || signal == SIGFPE || signal == SIGTRAP;
-  if (names_instruction && info.si_code > 0 && Address(info.si_addr) == faulted_at) {
-    info.si_addr = reinterpret_cast<void*>(registers.rip);
-    thread.tracee.set_signal_info(info);
-  }
+  thread.tracee.move_fault(faulted_at, registers.rip);
   thread.last_signal = signal;
   thread.signal_stack = registers.rsp;
   // The next stop comes once the kernel has set up the handler, or has ignored the signal.
@@ -193,9 +192,11 @@ void Tracer::on_signal(Thread& thread, int signal) {
 // Makes the thread's registers the program's own, and completes its trace up to there.
 Registers Tracer::own_state(Thread& thread, bool trapped) {
   Registers registers = thread.tracee.registers();
-  if (thread.drop_out_of_runner()) {
+  if (thread.in_runner()) {
+    const bool moves = !thread.coasts();
     thread.runner->leave(registers);
-    thread.tracee.set_registers(registers);
+    thread.pace = Runner::Pace::outside;
+    if (moves) thread.tracee.set_registers(registers);
   } else if (thread.trace) {
     thread.stepper.stopped(thread.tracee, *thread.process, *thread.trace, registers, trapped);
   }
@@ -225,12 +226,9 @@ bool Tracer::try_runner(Thread& thread, Registers& registers) {
     return false;
   }
   if (!thread.in_runner()) return false;
-  if (thread.pace == Runner::Pace::coasting) {
-    thread.tracee.run_to_syscall();
-  } else {
-    thread.tracee.set_registers(registers);
-    thread.tracee.run();
-  }
+  send_stop_requests();  // the others must not run on into code that this one has mapped
+  if (!thread.coasts()) thread.tracee.set_registers(registers);
+  thread.pace == Runner::Pace::watched ? thread.tracee.run_to_syscall() : thread.tracee.run();
   return true;
 }
 
@@ -248,8 +246,13 @@ void Tracer::begin_syscall(Thread& thread, const Registers& registers,
   const Thread& released = reason.empty() ? *debugged->second : thread;
   release_process(released, reason.empty() ? "another process debugs it" : reason);
   if (&released != &thread) released.tracee.interrupt();
-  thread.held_for = released.task.pid;
-  thread.after_hold = [this, &thread, go_on] { thread.leaving ? release(thread) : go_on(); };
+  hold(thread, released.task.pid,
+       [this, &thread, go_on] { thread.leaving ? release(thread) : go_on(); });
+}
+
+void Tracer::hold(Thread& thread, pid_t process, std::function<void()> then) {
+  thread.held_for = process;
+  thread.after_hold = std::move(then);
   held_.push_back(thread.task.tid);
 }
 

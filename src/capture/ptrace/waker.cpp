@@ -54,14 +54,18 @@ void Waker::spawn() {
 
 void Waker::wake() const { kill(pid_, SIGALRM); }
 
-bool Waker::absorb(pid_t pid, int status) {
-  if (pid != pid_) return false;
-  if (WIFSTOPPED(status)) {
-    ptrace(PTRACE_CONT, pid, 0L, 0L);
+std::optional<Report> Waker::next(std::chrono::milliseconds /*timeout*/) {
+  Report report;
+  report.tid = waitpid(-1, &report.status, __WALL | __WNOTHREAD);
+  if (report.tid < 0 && errno != EINTR) fail_errno("cannot wait for the traced threads");
+  if (report.tid < 0) return std::nullopt;
+  if (report.tid != pid_) return report;
+  if (WIFSTOPPED(report.status)) {
+    ptrace(PTRACE_CONT, report.tid, 0L, 0L);
   } else {
     spawn();
   }
-  return true;
+  return std::nullopt;
 }
 
 }  // namespace hwtrace::capture

@@ -1,25 +1,23 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
+
+#include "capture/ptrace/waiter.h"
 
 namespace hwtrace::capture {
 
-// waitpid() has no timeout, and nothing but a signal handler or a child ends it early. A library
-// should install no handler, so this is such a child: it stops at each wake() and several times a
-// second. Make and destroy it on the thread that waits.
-class Waker {
+// For a tracer with no guardian. waitpid() has no timeout, and nothing but a signal handler or a
+// child ends it early. A library should install no handler, so this is such a child: it stops at
+// each wake() and 40 times a second.
+class Waker final : public Waiter {
  public:
   Waker();
   Waker(const Waker&) = delete;
   Waker& operator=(const Waker&) = delete;
-  ~Waker();
+  ~Waker() override;
 
-  // From any thread.
-  void wake() const;
-  // Whether this report of waitpid() was about the waker.
-  bool absorb(pid_t pid, int status);
+  std::optional<Report> next(std::chrono::milliseconds timeout) override;
+  void wake() const override;
 
  private:
   void spawn();

@@ -1,124 +1,238 @@
 #include "capture/soft/coasting.h"
 
+#include <sys/syscall.h>
+
 #include <algorithm>
+
+#include "base/fail.h"
+#include "capture/controls.h"
+#include "capture/places.h"
+#include "capture/ptrace/refusals.h"
+#include "capture/soft/cover_plan.h"
 
 namespace hwtrace::capture::soft {
 namespace {
 
 using namespace std::chrono_literals;
 
-// Translation is the faster way once the stops at system calls take a third of the time. What one
-// costs shows in the shortest time between two.
-constexpr auto stop_window = 100ms;
-constexpr std::chrono::nanoseconds most_for_a_stop = 150us;  // with an idle vCPU to wake each way
-constexpr auto pause_after_failure = 2s;
+// A process sets itself up with its first calls: its handlers, its sandbox, its debugger.
+constexpr unsigned calls_watched_at_start = 32;
+// The dynamic linker runs code of a library before it tells of it. Its own calls do not count.
+constexpr unsigned calls_watched_after_hook = 2;
+// Where all calls must be watched, translation is the faster way beyond this rate.
+constexpr auto call_window = 100ms;
+constexpr unsigned most_calls_in_window = 200;
+constexpr auto pause_after_many_calls = 2s;
 
-// Any other RANGE can be entered anywhere.
-bool names_a_function(const std::string& range) {
-  const std::string_view place = std::string_view(range).substr(0, range.find('@'));
-  return !place.empty() && place.find('-') == std::string_view::npos &&
-         std::ranges::count(range, '@') <= 1;
+// Going from translated code to coasting and back may take a tenth of the time.
+constexpr auto cost_for_each_thread = 300us;
+constexpr int pause_for_each_cost = 10;
+constexpr auto pause_after_failure = 100ms;
+constexpr auto quiet_before_cover = 5ms;
+constexpr auto trap_check_period = 20ms;
+
+bool any_holds(const std::vector<AddressRange>& ranges, Address pc) {
+  return std::ranges::any_of(ranges,
+                             [pc](const AddressRange& range) { return range.contains(pc); });
 }
+
+bool same_ranges(const std::vector<AddressRange>& a, const std::vector<AddressRange>& b) {
+  const auto ends = [](const AddressRange& range) { return std::pair(range.first, range.last); };
+  return std::ranges::equal(a, b, {}, ends, ends);
+}
+
+bool is_wide(const AddressRange& range) { return range.first != range.last; }
 
 }  // namespace
 
-Coasting::Coasting(Breakpoints& breakpoints, const RecordOptions& options, Thread& thread)
-    : breakpoints_(breakpoints),
+Coasting::Coasting(Recorder& recorder, Thread& thread, Coasters& shared)
+    : recorder_(recorder),
       thread_(thread),
-      ranges_are_functions_(std::ranges::all_of(options.filters, names_a_function) &&
-                            std::ranges::all_of(options.stop_in, names_a_function)),
-      ever_paused_(!options.start_at.empty() || !options.stop_at.empty() || !options.comm.empty()),
-      wanted_(!options.start_at.empty()) {}
+      process_(*thread.process),
+      shared_(shared),
+      calls_to_watch_(thread.task.tid == thread.task.pid ? calls_watched_at_start : 0) {
+  for (const Selector& selector : selectors_of(recorder.options())) {
+    ranges_are_functions_ &= !selector.is_range() || (selector.first && !selector.end);
+    has_absolute_range_ |= selector.absolute().has_value();
+  }
+  if (!shared_.loader) shared_.loader = find_loader(thread.task.tid);
+}
 
 Coasting::~Coasting() { disarm(); }
 
-void Coasting::disarm() {
-  if (std::exchange(armed_, std::nullopt)) breakpoints_.clear(thread_.tracee);
+std::vector<AddressRange> Coasting::places(Mode mode) const {
+  const pt::Gate& gate = process_.code.gate();
+  std::vector<AddressRange> ranges;
+  for (const auto* points : {mode == Mode::paused ? &gate.starts : &gate.stops, &gate.snapshots}) {
+    for (const Address point : *points) ranges.push_back({point, point});
+  }
+  if (mode == Mode::paused) return ranges;
+  ranges.insert(ranges.end(), gate.filters.begin(), gate.filters.end());
+  ranges.insert(ranges.end(), gate.stop_ranges.begin(), gate.stop_ranges.end());
+  return ranges;
 }
 
 // Compiled code enters a function at its start, or returns into it.
-std::optional<std::vector<Address>> Coasting::places(Mode mode, bool frames_open) const {
-  const pt::Gate& gate = thread_.trace->gate();
-  if (mode == Mode::traced) return std::nullopt;
-  std::vector<Address> places = mode == Mode::paused ? gate.starts : gate.stops;
-  places.insert(places.end(), gate.snapshots.begin(), gate.snapshots.end());
-  if (mode == Mode::outside_filter) {
-    for (const auto* ranges : {&gate.filters, &gate.stop_ranges}) {
-      if (!ranges->empty() && (!ranges_are_functions_ || frames_open)) return std::nullopt;
-      for (const AddressRange& range : *ranges) places.push_back(range.first);
-    }
-  }
-  if (places.size() > Breakpoints::per_thread) return std::nullopt;
-  return places;
+bool Coasting::suits_breakpoints(const std::vector<AddressRange>& ranges) const {
+  const bool entered_at_starts =
+      std::ranges::none_of(ranges, is_wide) || (ranges_are_functions_ && shared_.open_frames == 0);
+  return entered_at_starts &&
+         ranges.size() + shared_.loader->hook.has_value() <= Tracee::most_breakpoints;
 }
 
-// Frames that were entered before the attach or the fork, or while tracing was paused, are known
-// only by their return addresses.
-bool Coasting::stack_is_clear(Address stack_pointer) const {
+// Frames that a signal interrupted, or that were entered before the attach or the fork or while
+// tracing was paused, are known only by the addresses on the stack.
+bool Coasting::stack_is_clear(Address stack_pointer, const std::vector<AddressRange>& ranges) {
   constexpr std::size_t largest_stack = 8 << 20;
-  const pt::Gate& gate = thread_.trace->gate();
+  if (stack_was_clear_ || std::ranges::none_of(ranges, is_wide)) return true;
   Address end = stack_pointer;
   for (const MemoryRegion& region : memory_regions(thread_.task.tid)) {
     if (region.start <= stack_pointer && stack_pointer < region.end) end = region.end;
   }
   if (end - stack_pointer > largest_stack) return false;
-  const auto stack = read_memory(thread_.task.tid, stack_pointer, end - stack_pointer);
+  const auto stack = read_memory(process_.code.memory(), stack_pointer, end - stack_pointer);
   for (std::size_t at = 0; at + 8 <= stack.size(); at += 8) {
     const auto word = load<Address>(&stack[at]);
-    for (const auto* ranges : {&gate.filters, &gate.stop_ranges}) {
-      for (const AddressRange& range : *ranges) {
-        if (word > range.first && word <= range.last) return false;
-      }
-    }
+    if (any_holds(ranges, word) && any_holds(ranges, word - 1)) return false;
   }
-  return true;
+  return stack_was_clear_ = true;
 }
 
-bool Coasting::consider(Mode mode, bool frames_open) {
-  wanted_ = Clock::now() >= not_before_ && places(mode, frames_open);
-  return wanted_;
+bool Coasting::arm(const std::vector<AddressRange>& ranges) {
+  std::vector<Address> addresses;
+  if (const auto hook = shared_.loader->hook) addresses.push_back(*hook);
+  for (const AddressRange& range : ranges) addresses.push_back(range.first);
+  if (addresses == armed_) return true;
+  const bool set = thread_.tracee.set_breakpoints(addresses);
+  armed_ = set ? addresses : std::vector<Address>();
+  return set;
 }
 
-bool Coasting::begin(const Registers& registers, Mode mode, bool frames_open) {
-  // The first look, at a new stack, cannot be misled by what dead frames have left there.
-  if (ever_paused_ && !armed_) stack_was_clear_ = false;
-  const bool is_new = window_start_ == Clock::time_point();
-  if (!stack_was_clear_ && mode == Mode::outside_filter && (wanted_ || is_new)) {
-    stack_was_clear_ = stack_is_clear(registers.rsp);
-  }
-  if (is_new) window_start_ = Clock::now();
+void Coasting::disarm() {
+  if (!std::exchange(armed_, {}).empty()) thread_.tracee.set_breakpoints({});
+}
 
-  const auto addresses = wanted_ ? places(mode, frames_open) : std::nullopt;
-  wanted_ = addresses && std::ranges::find(*addresses, registers.rip) == addresses->end();
-  if (wanted_ && ((mode == Mode::outside_filter && !stack_was_clear_) ||
-                  (addresses != armed_ && !breakpoints_.set(thread_.tracee, *addresses)))) {
-    wanted_ = false;
-    not_before_ = Clock::now() + pause_after_failure;
+bool Coasting::cover(std::vector<AddressRange> ranges, Address pc) {
+  const auto hook = shared_.loader->hook;
+  if (hook == pc) return false;
+  disarm();
+  if (hook) ranges.push_back({*hook, *hook});
+  if (!process_.covers.empty()) return same_ranges(ranges, shared_.planned_ranges);
+  // The dynamic linker may be about to relocate or unmap that code.
+  if (Clock::now() < shared_.next_cover || shared_.loader->runs_at(pc)) return false;
+  const std::uint64_t files = process_.code.file_changes();
+  process_.code.refresh();
+  if (files != process_.code.file_changes()) return false;  // the ranges are out of date
+  if (std::exchange(shared_.planned_files, files) != files ||
+      !same_ranges(ranges, shared_.planned_ranges)) {
+    shared_.plan = plan_covers(thread_.task.tid, ranges, !has_absolute_range_);
+    shared_.planned_ranges = std::move(ranges);
   }
-  if (!wanted_) {
-    disarm();
-    return false;
+  const auto start = Clock::now();
+  const bool covered = shared_.plan && process_.cover(thread_.tracee, *shared_.plan);
+  const auto cost = Clock::now() - start + cost_for_each_thread * process_.code.thread_count();
+  shared_.next_cover = start + (covered ? pause_for_each_cost * cost : pause_after_failure);
+  return covered;
+}
+
+bool Coasting::set_traps(const Registers& registers, Mode mode) {
+  const std::vector<AddressRange> ranges = places(mode);
+  if (any_holds(ranges, registers.rip)) return false;
+  if (process_.covers.empty() && suits_breakpoints(ranges) &&
+      stack_is_clear(registers.rsp, ranges) && arm(ranges)) {
+    return true;
   }
-  armed_ = addresses;
-  trap_.unblock(thread_.tracee);
-  return true;
+  return cover(ranges, registers.rip);
+}
+
+bool Coasting::must_watch_calls() const {
+  const Loader& loader = *shared_.loader;
+  return !recorder_.options().comm.empty() || loader.checks_for_leaks ||
+         (!loader.hook && !recorder_.controls().all_found());
+}
+
+Coasting::Pace Coasting::begin(const Registers& registers, Mode mode) {
+  const bool tries = mode != Mode::traced && (wanted_ || !process_.covers.empty());
+  wanted_ = tries && set_traps(registers, mode);
+  if (!wanted_) return Pace::outside;
+  shared_.trap.save(thread_.tracee);
+  blocked_signals_ = thread_.tracee.blocked_signals();
+  shared_.tids.insert(thread_.task.tid);
+  if (calls_to_watch_ != 0 || must_watch_calls()) return Pace::watched;
+  shared_.calls_unseen = true;
+  return Pace::coasting;
+}
+
+void Coasting::give_way() {
+  stack_was_clear_ = false;
+  disarm();
+  process_.uncover(thread_.tracee);
+  if (!shared_.calls_unseen) return;
+  shared_.calls_unseen = !shared_.tids.empty();
+  if (has_own_seccomp_filter(thread_.task.tid)) {
+    fail("it restricts its own system calls with seccomp");
+  }
+  process_.code.catch_up();
+}
+
+void Coasting::count_watched_call(const Registers& registers) {
+  if (registers.orig_rax == SYS_rt_sigaction && registers.rdi == SIGTRAP) shared_.trap.forget();
+  if (calls_to_watch_ != 0) {
+    calls_to_watch_ -= shared_.loader->runs_at(registers.rip) ? 0 : 1;
+    return;
+  }
+  const auto now = Clock::now();
+  if (now - window_start_ > call_window) {
+    window_start_ = now;
+    calls_in_window_ = 0;
+  }
+  if (++calls_in_window_ <= most_calls_in_window) return;
+  wanted_ = false;
+  not_before_ = now + pause_after_many_calls;
 }
 
 void Coasting::end(const Registers& registers) {
-  trap_.restore(thread_.tracee);
+  shared_.tids.erase(thread_.task.tid);
+  if (thread_.pace == Pace::watched && registers.in_syscall()) count_watched_call(registers);
+  if (shared_.loader->hook != registers.rip) return;
+  process_.code.refresh();
+  if (!recorder_.controls().all_found()) {
+    calls_to_watch_ = std::max(calls_to_watch_, calls_watched_after_hook);
+  }
+}
+
+void Coasting::repair_after_breakpoint() {
+  shared_.trap.repair(thread_.tracee, blocked_signals_);
+  const Address pc = thread_.tracee.registers().rip;
+  const std::vector<AddressRange>& filters = thread_.trace->gate().filters;
+  if (shared_.open_frames > 0 && any_holds(filters, pc) &&
+      std::ranges::find(filters, pc, &AddressRange::first) == filters.end()) {
+    --shared_.open_frames;
+  }
+}
+
+bool Coasting::consider(Mode mode, bool idle) {
   const auto now = Clock::now();
-  if (now - window_start_ > stop_window) {
-    window_start_ = now;
-    stops_in_window_ = 0;
-    stop_cost_ = most_for_a_stop;
+  if (!idle || mode == Mode::traced) {
+    if (process_.code.thread_count() > 1) {
+      shared_.next_cover = std::max(shared_.next_cover, now + quiet_before_cover);
+    }
+    return false;
   }
-  stop_cost_ = std::min({stop_cost_, now - std::exchange(last_stop_, now), most_for_a_stop});
-  if (++stops_in_window_ * stop_cost_ > stop_window / 3) {
-    wanted_ = false;
-    not_before_ = now + pause_after_failure;
-  }
-  // It may be released or stepped next.
-  if (!registers.in_syscall() || thread_.leaving) disarm();
+  if (now < not_before_ || !thread_.trace->in_user_code()) return false;
+  const std::lock_guard lock(process_.mutex);
+  if (!suits_breakpoints(places(mode)) && now < shared_.next_cover) return false;
+  not_before_ = now + pause_for_each_cost * cost_for_each_thread;
+  return wanted_ = true;
+}
+
+bool Coasting::needs_renewal() {
+  const auto now = Clock::now();
+  if (now < shared_.next_trap_check) return false;
+  shared_.next_trap_check = now + trap_check_period;
+  if (!shared_.trap.is_stale(thread_.task.tid)) return false;
+  shared_.trap.forget();
+  return true;
 }
 
 }  // namespace hwtrace::capture::soft

@@ -181,6 +181,7 @@ std::vector<Instruction> CodeCache::read_instructions(Key key, const CodeMirror:
     instructions.push_back(*instruction);
     pc = instruction->next();
     if (const CriticalSection* found = sections_.consider(instruction->constant, code_)) {
+      emitter_.publish(sections_.all());
       drop_fragments(found->start, found->end);
       boundary = std::min(boundary, sections_.next_boundary(start));
     }
@@ -225,7 +226,10 @@ void CodeCache::recheck(Address pc, std::size_t size) {
 }
 
 void CodeCache::invalidate(Address start, Address end) {
-  sections_.forget(start, end);
+  if (!sections_.empty()) {
+    sections_.forget(start, end);
+    emitter_.publish(sections_.all());
+  }
   drop_fragments(start, end);
 }
 

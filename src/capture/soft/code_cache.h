@@ -19,9 +19,6 @@ class CodeCache {
 
   const Emitter& emitter() const { return emitter_; }
   CriticalSections& sections() { return sections_; }
-  Mode mode_at(Address pc, bool running) const {
-    return translator_.mode_at(pc, running ? Mode::traced : Mode::paused);
-  }
   // If so, nothing more is translated before a reset().
   bool full() const { return emitter_.full(); }
   void reset();

@@ -28,6 +28,12 @@ void CriticalSections::forget(Address start, Address end) {
   by_end_.erase(by_end_.upper_bound(start), by_end_.upper_bound(end));
 }
 
+std::vector<CriticalSection> CriticalSections::all() const {
+  std::vector<CriticalSection> sections;
+  for (const auto& [end, section] : by_end_) sections.push_back(section);
+  return sections;
+}
+
 const CriticalSection* CriticalSections::find(Address pc) const {
   const auto next = by_end_.upper_bound(pc);
   return next != by_end_.end() && next->second.start <= pc ? &next->second : nullptr;

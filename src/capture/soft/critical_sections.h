@@ -24,6 +24,7 @@ class CriticalSections {
   void forget(Address start, Address end);
 
   bool empty() const { return by_end_.empty(); }
+  std::vector<CriticalSection> all() const;
   const CriticalSection* find(Address pc) const;
   // The first address above `pc` where one begins or ends.
   Address next_boundary(Address pc) const;

@@ -22,15 +22,16 @@ Emitter::Emitter(SharedView cache) : cache_(cache) {
 void Emitter::reset() {
   here_ = code_start;
   sites_end_ = sites_start;
-  marks_.clear();
+  mark_count_ = 0;
   origins_.clear();
   for (const auto* state = hwtrace_soft_states; state != hwtrace_soft_states_end; state += 2) {
-    marks_.push_back({.offset = state[0], .flags = static_cast<std::uint16_t>(state[1])});
+    add_mark({.offset = state[0], .flags = static_cast<std::uint16_t>(state[1])});
   }
 }
 
 bool Emitter::full() const {
-  return SOFT_CACHE_SIZE - here_ < largest_fragment || code_start - sites_end_ < largest_fragment;
+  return SOFT_CACHE_SIZE - here_ < largest_fragment ||
+         CacheIndex::mark_offset(mark_count_) - sites_end_ < 2 * largest_fragment;
 }
 
 // A small program is not worth clearing a huge page for. This may fail, and nothing is lost then.
@@ -45,13 +46,45 @@ void Emitter::use_huge_pages() {
 void Emitter::mark(unsigned flags, Address pc, std::int32_t stack, unsigned scratch) {
   const Mark mark{here_, static_cast<std::uint16_t>(flags), static_cast<std::uint8_t>(scratch),
                   stack, pc};
-  if (marks_.back().offset == here_) marks_.pop_back();
-  const Mark& last = marks_.back();
+  if (last_mark().offset == here_) --mark_count_;
+  const Mark last = last_mark();
   const Address implied =
       last.pc + ((flags & SOFT_PC_MASK) == SOFT_PC_LINEAR ? here_ - last.offset : 0);
   const bool same = last.offset >= code_start && last.flags == flags && implied == pc &&
                     last.stack == stack && last.scratch == scratch;
-  if (!same) marks_.push_back(mark);
+  same ? store(cache_.local + SOFT_MARK_COUNT, mark_count_) : add_mark(mark);
+}
+
+void Emitter::add_mark(const Mark& mark) {
+  store(cache_.local + CacheIndex::mark_offset(mark_count_), mark);
+  std::atomic_signal_fence(std::memory_order_release);  // the recorder may be killed here
+  store(cache_.local + SOFT_MARK_COUNT, ++mark_count_);
+}
+
+Mark Emitter::last_mark() const {
+  return hwtrace::load<Mark>(cache_.local + CacheIndex::mark_offset(mark_count_ - 1));
+}
+
+void Emitter::publish(const std::vector<CriticalSection>& sections) const {
+  constexpr std::size_t room = (SOFT_TABLES - SOFT_SECTIONS) / sizeof(CriticalSection);
+  const std::uint32_t count = std::min(sections.size(), room);
+  std::copy_n(sections.begin(), count,
+              reinterpret_cast<CriticalSection*>(cache_.local + SOFT_SECTIONS));
+  store(cache_.local + SOFT_SECTION_COUNT, count);
+}
+
+CacheIndex Emitter::index() const {
+  return CacheIndex([cache = cache_.local](Offset from, void* to, std::size_t size) {
+    std::memcpy(to, cache + from, size);
+  });
+}
+
+Address CacheIndex::after_preemption(Address pc) const {
+  for (auto left = get<std::uint32_t>(SOFT_SECTION_COUNT); left-- > 0;) {
+    const auto section = get<CriticalSection>(SOFT_SECTIONS + left * sizeof(CriticalSection));
+    if (section.start <= pc && pc < section.end) return section.abort;
+  }
+  return pc;
 }
 
 std::uint32_t Emitter::add_origin(Address pc, std::int32_t stack) {
@@ -63,14 +96,19 @@ Origin Emitter::origin(std::uint32_t number) const {
   return number < origins_.size() ? origins_[number] : Origin{};
 }
 
-Mark Emitter::state_at(Offset offset) const {
+Mark CacheIndex::state_at(Offset offset) const {
   if (offset >= sites_start && offset < code_start) {
     const Offset within = (offset - sites_start) % sizeof(Site);
     const unsigned taken = within < Site::plain_entry ? SOFT_THEN_TAKEN : 0;
     return {.flags = static_cast<std::uint16_t>(SOFT_PC_MARKED_SITE | SOFT_BITS_IN_R11 | taken),
             .pc = offset - within};
   }
-  Mark mark = *std::prev(std::ranges::upper_bound(marks_, offset, {}, &Mark::offset));
+  std::uint32_t found = 0;
+  for (auto end = get<std::uint32_t>(SOFT_MARK_COUNT); end > found + 1;) {
+    const std::uint32_t middle = (found + end) / 2;
+    (get<Mark>(mark_offset(middle)).offset <= offset ? found : end) = middle;
+  }
+  auto mark = get<Mark>(mark_offset(found));
   if ((mark.flags & SOFT_PC_MASK) == SOFT_PC_LINEAR) {
     mark.pc += offset - mark.offset;
     mark.flags &= ~SOFT_PC_MASK;

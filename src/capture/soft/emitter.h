@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <utility>
 #include <vector>
 
 #include "base/bytes.h"
+#include "capture/soft/critical_sections.h"
 #include "capture/soft/runtime.h"
 
 namespace hwtrace::capture::soft {
@@ -52,11 +54,42 @@ static_assert(offsetof(Site, pc) == SOFT_SITE_PC && offsetof(Site, watch) == SOF
               offsetof(Site, reason) == SOFT_SITE_REASON &&
               offsetof(Site, mode) == SOFT_SITE_MODE && offsetof(Site, length) == SOFT_SITE_LENGTH);
 
+// Finds Marks and Sites in a code cache, which the guardian can read only through the target.
+// Sites grow up from `sites_start`, and Marks down from `code_start`.
+class CacheIndex {
+ public:
+  static constexpr Offset sites_start = 2 << 20;
+  static constexpr Offset code_start = SOFT_CACHE_SIZE / 4 * 3;
+  using Read = std::function<void(Offset from, void* to, std::size_t size)>;
+
+  explicit CacheIndex(Read read) : read_(std::move(read)) {}
+
+  static constexpr Offset mark_offset(std::uint32_t number) {
+    return code_start - (number + 1) * sizeof(Mark);
+  }
+  // With a fixed or marked address in place of a linear one.
+  Mark state_at(Offset offset) const;
+  Address pc_of_site(Offset site) const { return get<Address>(site + SOFT_SITE_PC); }
+  bool has_sections() const { return get<std::uint32_t>(SOFT_SECTION_COUNT) != 0; }
+  // Where a thread at `pc` goes on after it was preempted.
+  Address after_preemption(Address pc) const;
+
+ private:
+  template <typename T>
+  T get(Offset offset) const {
+    T value{};
+    read_(offset, &value, sizeof value);
+    return value;
+  }
+
+  Read read_;
+};
+
 // Appends machine code, Marks and Sites to a code cache. No instruction of its own changes a flag.
 class Emitter {
  public:
-  static constexpr Offset sites_start = 2 << 20;
-  static constexpr Offset code_start = SOFT_CACHE_SIZE / 2;
+  static constexpr Offset sites_start = CacheIndex::sites_start;
+  static constexpr Offset code_start = CacheIndex::code_start;
 
   explicit Emitter(SharedView cache);
 
@@ -82,8 +115,8 @@ class Emitter {
   // Numbers have 24 bits.
   std::uint32_t add_origin(Address pc, std::int32_t stack);
   Origin origin(std::uint32_t number) const;
-  // With a fixed or marked address in place of a linear one.
-  Mark state_at(Offset offset) const;
+  void publish(const std::vector<CriticalSection>& sections) const;
+  CacheIndex index() const;
 
   void bytes(Bytes code);
   void bytes(std::initializer_list<std::uint8_t> code) { bytes(Bytes(code.begin(), code.size())); }
@@ -111,11 +144,14 @@ class Emitter {
   const Site* site_at(Offset offset) const;  // null if there is none
 
  private:
+  void add_mark(const Mark& mark);
+  Mark last_mark() const;
+
   SharedView cache_;
   Offset here_ = 0;
   Offset huge_end_ = code_start;
   std::atomic<Offset> sites_end_ = 0;
-  std::vector<Mark> marks_;
+  std::uint32_t mark_count_ = 0;
   std::vector<Origin> origins_;
 };
 

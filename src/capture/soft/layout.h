@@ -36,6 +36,8 @@
 #define SOFT_RSEQ 0xc8     // the address of the thread's rseq_cs field
 #define SOFT_NO_RSEQ 0xd0  // stands in for that field in a thread that has none
 #define SOFT_SYNCED 0xd8   // the cursor when all returns were last forgotten
+#define SOFT_CACHE 0xe0    // its address
+#define SOFT_MAGIC 0xe8
 // Those that the recorder writes or polls too, a cache line each:
 #define SOFT_SEED 0x100      // 32 bits: not 0 if there is new code since the last stamp
 #define SOFT_REQUEST 0x140   // 32 bits, a futex: a reason, until the recorder has answered
@@ -85,6 +87,9 @@
 // Offsets in the code cache, which the target cannot write. The runtime is at its start.
 #define SOFT_SYSCALL_CLASSES 0x2100
 #define SOFT_SYSCALL_COUNT 1024
+#define SOFT_MARK_COUNT 0x2600     // 32 bits
+#define SOFT_SECTION_COUNT 0x2604  // 32 bits
+#define SOFT_SECTIONS 0x2608       // the restartable sequences, up to the tables
 #define SOFT_TABLES 0x10000  // for each mode, from an address's low 16 bits to a chain of entries
 #define SOFT_TABLE_SHIFT 19
 #define SOFT_CACHE_SIZE 0x10000000

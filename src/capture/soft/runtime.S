@@ -121,11 +121,6 @@ hwtrace_soft_\name:
 .Lawake\@:
 .endm
 
-.macro ESCAPE_IF_ORPHANED
-  test dword ptr [rip + .Lbase + SOFT_OWNER], FUTEX_OWNER_DIED
-  jnz .Lescape
-.endm
-
   .section .rodata.hwtrace_soft, "a"
   .subsection 1
   .balign 4
@@ -276,7 +271,6 @@ PUBLIC enter
   SAVE SOFT_PC_IN_CONTEXT
   STAMP_AS SOFT_RECORD_WAITED
 .Lrenew:  // makes room for the records up to the next stamp
-  ESCAPE_IF_ORPHANED
   mov rax, gs:[SOFT_MODE]
   shl rax, SOFT_TABLE_SHIFT
   lea rdx, [rip + .Lbase + SOFT_TABLES]
@@ -342,10 +336,11 @@ PUBLIC enter
   mov eax, 1
   xchg eax, gs:[SOFT_WAITING]
 .Lsleep:
-  ESCAPE_IF_ORPHANED
   mov edx, r8d
   lea r10, [rip + .Ltimeout]
   FUTEX SOFT_REQUEST, FUTEX_WAIT
+  test dword ptr [rip + .Lbase + SOFT_OWNER], FUTEX_OWNER_DIED
+  jnz .Lescape
   cmp dword ptr gs:[SOFT_REQUEST], 0
   jne .Lsleep
   mov dword ptr gs:[SOFT_WAITING], 0
@@ -353,7 +348,8 @@ PUBLIC enter
   STAMP_AS SOFT_RECORD_WAITED
   jmp .Lrenew
 
-// The recorder has died: frees the ring, and returns to the program's own code.
+// The recorder has died, and no guardian has come: frees the ring, and returns to the program's own
+// code.
 .Lescape:
   mov rdi, gs:[SOFT_SELF]
   add rdi, SOFT_RING
@@ -367,7 +363,6 @@ PUBLIC enter
   jmp qword ptr gs:[SOFT_PC]
 
 .Lsyscall:
-  ESCAPE_IF_ORPHANED
   movzx eax, word ptr [rsi + SOFT_SITE_LENGTH]
   add rax, gs:[SOFT_PC]
   mov gs:[SOFT_NEXT], rax
@@ -440,7 +435,7 @@ PUBLIC after_syscall
 PUBLIC full_bits
   .quad 1 << 48
 .Ltimeout:
-  .quad 0, 50000000
+  .quad 1, 0
 PUBLIC runtime_end
   .subsection 1
 PUBLIC states_end

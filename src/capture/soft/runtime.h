@@ -20,6 +20,10 @@ using Offset = std::uint32_t;  // in a code cache
 
 inline constexpr Offset huge_page_size = 2 << 20;
 
+// Tells a context from the program's own data. It changes with layout.h, Mark or Site, since a
+// recorder may find what one of another release has left.
+inline constexpr std::uint64_t context_magic = 0x0100'7466'6f73'7768;
+
 inline Offset runtime_offset(const std::uint8_t* label) { return label - hwtrace_soft_runtime; }
 
 // Which translation of the code a thread runs. Only the first records anything.

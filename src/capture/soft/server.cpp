@@ -129,6 +129,7 @@ std::optional<Offset> Server::find_resumption(unsigned reason) {
     return 0;
   }
   const std::lock_guard lock(links_.process.mutex);
+  if (!links_.process.covers.empty()) return std::nullopt;  // its code cannot be read now
   CodeCache& cache = links_.translations.cache();
   cache.set_lookahead(context.half(SOFT_SPINS) != 0 ? lookahead_while_spinning
                                                     : lookahead_while_sleeping);
@@ -146,7 +147,7 @@ std::optional<Offset> Server::find_resumption(unsigned reason) {
     case SOFT_REASON_ABORT:
       return abort_critical_section(pc, mode);
     case SOFT_REASON_TRIGGER:
-      mode = cache.mode_at(pc, links_.trace.running());
+      mode = mode_at(links_.process.code.gate(), pc, links_.trace.running());
       context.word(SOFT_MODE) = static_cast<std::uint64_t>(mode);
       return cache.fragment(pc, mode);
     default:

@@ -13,11 +13,16 @@
 #include "base/fail.h"
 #include "base/unique_fd.h"
 #include "capture/process.h"
+#include "capture/ptrace/refusals.h"
+#include "capture/system.h"
 
 namespace hwtrace::capture::soft {
 namespace {
 
 constexpr std::size_t margin = huge_page_size;  // for alignment, and the private page
+
+key_t segment_key(pid_t maker) { return 0x68000000 | maker; }
+std::string memory_file_name(pid_t maker) { return fmt::format("hwtrace-soft-{}", maker); }
 
 bool shares_ipc_namespace(pid_t tid) {
   struct stat ours {};
@@ -60,14 +65,10 @@ SharedMemory::SharedMemory(Injector& target, pid_t pid, std::size_t size, Addres
 
 SharedMemory::~SharedMemory() { munmap(reserved_, size_ + margin); }
 
-void SharedMemory::unmap_from(Injector& target) const {
-  target.call(SYS_munmap, {view_.remote, size_});
-}
-
 // A System V segment takes no descriptor in the target, and no limit on file sizes applies to it.
 std::int64_t SharedMemory::share_segment(Injector& target, Address hint) {
   if (!shares_ipc_namespace(target.tid())) return -EXDEV;
-  segment_ = shmget(IPC_PRIVATE, size_, SHM_NORESERVE | 0700);
+  segment_ = shmget(segment_key(gettid()), size_, IPC_CREAT | IPC_EXCL | SHM_NORESERVE | 0700);
   if (segment_ < 0) return -errno;
   const bool attached = shmat(segment_, view_.local, SHM_REMAP) == view_.local;
   shmctl(segment_, IPC_RMID, nullptr);  // it lasts while it is attached
@@ -102,9 +103,9 @@ void SharedMemory::bequeath(Injector& parent) {
 std::int64_t SharedMemory::share_file(Injector& target, pid_t pid, Address hint) {
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < size_) return -EFBIG;
-  // Any short text serves as its name, such as the code that is known to be there.
+  const Address name = target.pass(text_bytes(memory_file_name(gettid()) + '\0'));
   const std::int64_t theirs =
-      target.call(SYS_memfd_create, {target.syscall_at(), MFD_CLOEXEC | MFD_ALLOW_SEALING});
+      target.call(SYS_memfd_create, {name, MFD_CLOEXEC | MFD_ALLOW_SEALING});
   if (theirs < 0) return theirs;
   const UniqueFd process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
   const UniqueFd file(static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), theirs, 0)));
@@ -118,6 +119,35 @@ std::int64_t SharedMemory::share_file(Injector& target, pid_t pid, Address hint)
              : -errno;
   target.call(SYS_close, {std::uint64_t(theirs)});
   return remote;
+}
+
+void remove_shared_memory(const Tracee& target, pid_t maker) {
+  const std::string segment = fmt::format("/SYSV{:08x} (deleted)", segment_key(maker));
+  const std::string file = fmt::format("/memfd:{} (deleted)", memory_file_name(maker));
+  std::optional<Injector> injector;
+  const auto call = [&](long number, std::uint64_t first, std::uint64_t second) {
+    if (!injector && has_own_seccomp_filter(target.tid())) fail("a system call could kill it");
+    if (!injector) injector.emplace(target);
+    injector->call(number, {first, second});
+  };
+  for (const MemoryRegion& region : memory_regions(target.tid())) {
+    if (region.path != segment && region.path != file) continue;
+    call(SYS_munmap, region.start, region.end - region.start);
+  }
+  const std::string descriptors = fmt::format("/proc/{}/fd", target.tid());
+  for (const int descriptor : numbered_entries(descriptors)) {
+    if (link_target(fmt::format("{}/{}", descriptors, descriptor)) == file) {
+      call(SYS_close, descriptor, 0);
+    }
+  }
+}
+
+void remove_unattached_memory(pid_t maker) {
+  const int segment = shmget(segment_key(maker), 0, 0);
+  shmid_ds status{};
+  if (shmctl(segment, IPC_STAT, &status) == 0 && (status.shm_perm.mode & 0777) == 0700) {
+    shmctl(segment, IPC_RMID, nullptr);
+  }
 }
 
 }  // namespace hwtrace::capture::soft

@@ -20,7 +20,6 @@ class SharedMemory {
   const SharedView& view() const { return view_; }
   // Maps it at the same address in another process, once, where children do inherit it.
   void bequeath(Injector& parent);
-  void unmap_from(Injector& target) const;
 
  private:
   std::int64_t share_segment(Injector& target, Address hint);
@@ -34,5 +33,11 @@ class SharedMemory {
   bool bequeathed_ = false;
   SharedView view_;
 };
+
+// The memory bears the id of the thread that made it, so that it can be found without that thread.
+// Removes it from a target, in which no thread may be using it. Throws.
+void remove_shared_memory(const Tracee& target, pid_t maker);
+// Removes a segment that was half made.
+void remove_unattached_memory(pid_t maker);
 
 }  // namespace hwtrace::capture::soft

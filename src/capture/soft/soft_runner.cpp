@@ -4,7 +4,6 @@
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <sys/ucontext.h>
 
 #include "base/fail.h"
 #include "capture/clock.h"
@@ -17,6 +16,17 @@ constexpr std::uint64_t alignment_check_flag = 1 << 18;
 constexpr std::uint64_t record_size = 16;
 constexpr std::uint64_t records_per_stamp = 128;
 constexpr Nanoseconds least_between_stamps = 1000;
+
+SoftProcess& shared_state_of(Process& process, Tracer& tracer) {
+  if (!process.shared) {
+    auto shared = std::make_shared<SoftProcess>();
+    process.code.on_new_places = [&tracer, &coasters = shared->coasters] {
+      for (const pid_t tid : coasters.tids) tracer.request_stop_of(tid);
+    };
+    process.shared = std::move(shared);
+  }
+  return *static_cast<SoftProcess*>(process.shared.get());
+}
 
 }  // namespace
 
@@ -35,55 +45,50 @@ Style style_for(const RecordOptions& options) {
           .matches_returns = matches_returns};
 }
 
-SoftRunner::SoftRunner(Tracer& tracer, Recorder& recorder, Thread& thread, Breakpoints* breakpoints)
+SoftRunner::SoftRunner(Tracer& tracer, Recorder& recorder, Thread& thread, bool may_coast)
     : tracer_(tracer),
       recorder_(recorder),
       thread_(thread),
       process_(*thread.process),
+      shared_(shared_state_of(process_, tracer)),
+      translations_(shared_.translations),
       style_(style_for(recorder.options())) {
-  if (breakpoints) coasting_.emplace(*breakpoints, recorder.options(), thread);
+  if (!may_coast) return;
+  coasting_.emplace(recorder, thread, shared_.coasters);
+  const std::lock_guard lock(process_.mutex);
+  process_.code.expect_unseen_calls();
 }
 
 SoftRunner::~SoftRunner() {
   server_.reset();
   const std::lock_guard lock(process_.mutex);
-  if (context_) translations()->return_context(*context_);
-}
-
-Translations* SoftRunner::translations() const {
-  return static_cast<Translations*>(process_.translations.get());
-}
-
-Injector SoftRunner::injector() const {
-  CodeMirror& code = process_.code;
-  return {thread_.tracee, code.find_syscall(), code.find_spare_code(Injector::spare_size)};
+  shared_.coasters.tids.erase(thread_.task.tid);
+  if (context_) translations_->return_context(*context_);
 }
 
 void SoftRunner::set_up() {
   {
     const std::lock_guard lock(process_.mutex);
-    if (!translations() || !translations()->has_free_context()) {
-      Injector target = injector();
-      if (!translations()) {
-        process_.translations = std::make_shared<Translations>(
-            target, thread_.task.pid, process_.code, style_,
-            [&tracer = tracer_](pid_t tid) { tracer.request_stop_of(tid); });
-      }
-      translations()->add_contexts(target, thread_.task.pid);
+    if (!translations_ || !translations_->has_free_context()) {
+      Injector target(thread_.tracee);
+      if (!translations_) translations_.emplace(target, thread_.task.pid, process_.code, style_);
+      translations_->add_contexts(target, thread_.task.pid);
     }
-    context_ = translations()->take_context();
+    context_ = translations_->take_context();
   }
   const RecordOptions& options = recorder_.options();
   const bool each_call = options.timing == Timing::cycles;
   context_->word(SOFT_SELF) = context_->view().remote;
+  context_->word(SOFT_MAGIC) = context_magic;
+  context_->word(SOFT_CACHE) = translations_->cache().emitter().remote(0);
   context_->word(SOFT_BUDGET) = record_size * (each_call ? 1 : records_per_stamp);
   context_->word(SOFT_RETURNS + 8 * SOFT_RETURNS_DEPTH) =
-      translations()->cache().emitter().remote(runtime_offset(hwtrace_soft_unmatched));
-  reader_.emplace(*context_, translations()->cache().emitter(), process_, *thread_.trace,
-                  translations()->open_frames(), style_.plain,
+      translations_->cache().emitter().remote(runtime_offset(hwtrace_soft_unmatched));
+  reader_.emplace(*context_, translations_->cache().emitter(), process_, *thread_.trace,
+                  shared_.coasters.open_frames, style_.plain,
                   each_call ? 0 : recorder_.rate().ticks_in(least_between_stamps));
   try {
-    server_.emplace(Server::Links{*context_, process_, *translations(), *thread_.trace, *reader_,
+    server_.emplace(Server::Links{*context_, process_, *translations_, *thread_.trace, *reader_,
                                   [this] { tracer_.request_stop_of(thread_.task.tid); },
                                   !options.snapshot_at.empty()});
   } catch (const std::system_error& error) {
@@ -91,29 +96,12 @@ void SoftRunner::set_up() {
   }
 }
 
-// Threads of a recorder that was killed keep its GS, and a blocked one is still in its runtime.
-void SoftRunner::take_over_from_dead_recorder(Registers& registers) const {
-  const auto field = [&](unsigned offset) {
-    return process_.code.read<std::uint64_t>(registers.gs_base + offset);
-  };
-  if (field(SOFT_SELF) != registers.gs_base) fail("it uses the GS segment itself");
-  const Address cache =
-      field(SOFT_TABLE) - Emitter::table_offset(static_cast<Mode>(field(SOFT_MODE)));
-  if (registers.rip == cache + runtime_offset(hwtrace_soft_after_syscall)) {
-    registers.rip = registers.rcx = field(SOFT_NEXT);
-  } else if (registers.rip - cache < SOFT_CACHE_SIZE) {
-    fail("it is still in the code cache of an earlier recorder");
-  }
-  registers.gs_base = 0;
-  thread_.tracee.set_registers(registers);
-}
-
 // A full cache is emptied once no thread is in it. Until then those that are out take steps.
 bool SoftRunner::make_room() {
-  if (!translations()->cache().full()) return true;
-  for (const auto& [tid, context] : translations()->inside()) tracer_.request_stop_of(tid);
-  if (!translations()->inside().empty()) return false;
-  translations()->cache().reset();
+  if (!translations_->cache().full()) return true;
+  for (const auto& [tid, context] : translations_->inside()) tracer_.request_stop_of(tid);
+  if (!translations_->inside().empty()) return false;
+  translations_->cache().reset();
   return true;
 }
 
@@ -125,7 +113,7 @@ bool SoftRunner::restarts_plain_syscall(const Registers& registers) const {
 // The runtime's label to start the thread at.
 std::optional<Offset> SoftRunner::find_start(const Registers& registers, Mode mode) {
   if (!make_room()) return std::nullopt;
-  CodeCache& cache = translations()->cache();
+  CodeCache& cache = translations_->cache();
   if (registers.restarts_syscall()) {
     if (!restarts_plain_syscall(registers)) return std::nullopt;
     cache.prepare_table(mode);
@@ -142,35 +130,27 @@ std::optional<Offset> SoftRunner::find_start(const Registers& registers, Mode mo
 
 void SoftRunner::follow_rseq() {
   const Tracee::Rseq registration = thread_.tracee.rseq();
-  rseq_field_ = registration.area ? registration.area + offsetof(rseq, rseq_cs) : 0;
-  context_->word(SOFT_RSEQ) = rseq_field_ ? rseq_field_ : context_->view().remote + SOFT_NO_RSEQ;
-  if (rseq_field_) translations()->cache().sections().set_signature(registration.signature);
-}
-
-// Does what the kernel would have, had it seen the thread at its own address.
-void SoftRunner::abort_critical_section(Registers& registers) {
-  if (rseq_field_ == 0) return;
-  const std::lock_guard lock(process_.mutex);
-  CodeCache& cache = translations()->cache();
-  if (cache.sections().empty()) return;
-  thread_.tracee.poke(rseq_field_, 0);  // it may point into the cache
-  if (const CriticalSection* section = cache.sections().find(registers.rip)) {
-    registers.rip = section->abort;
-  }
+  context_->word(SOFT_RSEQ) = registration.area ? registration.area + offsetof(rseq, rseq_cs)
+                                                : context_->view().remote + SOFT_NO_RSEQ;
+  if (registration.area) translations_->cache().sections().set_signature(registration.signature);
 }
 
 Runner::Pace SoftRunner::enter(Registers& registers) {
-  if (std::exchange(must_step_, false) || (registers.eflags & alignment_check_flag))
-    return Pace::outside;
-  if (registers.gs_base != 0) take_over_from_dead_recorder(registers);
+  if (registers.gs_base != 0) {  // an earlier recorder may have been killed with its guardian
+    if (!recover_orphan(thread_.tracee, registers)) fail("it uses the GS segment itself");
+    thread_.tracee.set_registers(registers);
+  }
+  const bool must_step =
+      std::exchange(must_step_, false) || (registers.eflags & alignment_check_flag) != 0;
+  if (const Pace pace = try_coasting(registers, must_step); pace != Pace::outside) return pace;
+  if (must_step) return Pace::outside;
   if (!server_) set_up();
   const auto paused = server_->pause();
   ThreadTrace& trace = *thread_.trace;
   trace.resume(process_, registers);
 
   const std::lock_guard lock(process_.mutex);
-  const Mode mode = translations()->cache().mode_at(registers.rip, trace.running());
-  if (begin_coasting(registers, mode)) return Pace::coasting;
+  const Mode mode = mode_at(process_.code.gate(), registers.rip, trace.running());
   follow_rseq();
   const auto start = find_start(registers, mode);
   if (!start) return Pace::outside;
@@ -178,35 +158,34 @@ Runner::Pace SoftRunner::enter(Registers& registers) {
   return Pace::translated;
 }
 
-bool SoftRunner::begin_coasting(const Registers& registers, Mode mode) {
-  coasts_ = coasting_ && thread_.trace->has_gate_of(process_.code.version()) &&
-            coasting_->begin(registers, mode, translations()->open_frames() != 0);
-  if (!coasts_) return false;
-  thread_.trace->interrupt();
-  translations()->coasting().insert(thread_.task.tid);
-  return true;
+Runner::Pace SoftRunner::try_coasting(const Registers& registers, bool must_step) {
+  if (!coasting_) return Pace::outside;
+  ThreadTrace& trace = *thread_.trace;
+  trace.resume(process_, registers);
+  const std::lock_guard lock(process_.mutex);
+  const Mode mode = mode_at(process_.code.gate(), registers.rip, trace.running());
+  const Pace pace = must_step ? Pace::outside : coasting_->begin(registers, mode);
+  pace == Pace::outside ? coasting_->give_way() : trace.interrupt();
+  return pace;
 }
 
-void SoftRunner::end_coasting() {
-  coasts_ = false;
-  const std::lock_guard lock(process_.mutex);
-  translations()->coasting().erase(thread_.task.tid);
+void SoftRunner::hit_breakpoint() {
+  if (coasting_) coasting_->repair_after_breakpoint();
 }
 
 bool SoftRunner::wants_stop() {
-  if (!coasting_ || coasts_) return false;
+  if (!coasting_) return false;
+  if (thread_.coasts()) return coasting_->needs_renewal();
   const auto paused = server_->pause();
   reader_->read_to_cursor(RingReader::Last::keep_branch);
-  ThreadTrace& trace = *thread_.trace;
-  const bool idle = std::exchange(reviewed_size_, trace.unit().size()) == trace.unit().size();
-  return idle && trace.in_user_code() &&
-         coasting_->consider(static_cast<Mode>(context_->word(SOFT_MODE).load()),
-                             translations()->open_frames() != 0);
+  const std::uint64_t size = thread_.trace->unit().size();
+  return coasting_->consider(static_cast<Mode>(context_->word(SOFT_MODE).load()),
+                             std::exchange(reviewed_size_, size) == size);
 }
 
 void SoftRunner::start_translated(Registers& registers, Mode mode, Offset start) {
   ThreadTrace& trace = *thread_.trace;
-  translations()->inside().emplace(thread_.task.tid, *context_);
+  translations_->inside().emplace(thread_.task.tid, *context_);
   const Context& context = *context_;
   context.half(SOFT_SEED) = trace.has_seen(process_.code.version()) ? 0 : 1;
   context.word(SOFT_MODE) = static_cast<std::uint64_t>(mode);
@@ -221,14 +200,14 @@ void SoftRunner::start_translated(Registers& registers, Mode mode, Offset start)
   reader_->rewind();
   server_->set_serving(true);
   registers.gs_base = context.view().remote;
-  registers.rip = translations()->cache().emitter().remote(start);
+  registers.rip = translations_->cache().emitter().remote(start);
 }
 
 // Also reads the ring, but for a record that the state says must be taken back.
 Mark SoftRunner::read_state(Offset offset) {
-  const Emitter& emitter = translations()->cache().emitter();
+  const Emitter& emitter = translations_->cache().emitter();
   std::unique_lock lock(process_.mutex);
-  const Mark state = emitter.state_at(offset);
+  const Mark state = emitter.index().state_at(offset);
   lock.unlock();
   const unsigned place = state.flags & SOFT_PLACE_MASK;
   if (place == 0 || place == SOFT_AFTER_SYSCALL || place == SOFT_RETURNED) {
@@ -269,49 +248,42 @@ void SoftRunner::add_loose_outcomes(const Mark& state, const Registers& register
 }
 
 void SoftRunner::leave(Registers& registers) {
-  if (coasts_) {
-    end_coasting();
+  if (thread_.coasts()) {
+    const std::lock_guard lock(process_.mutex);
     return coasting_->end(registers);
   }
   const auto paused = server_->pause();
-  const Emitter& emitter = translations()->cache().emitter();
+  const Emitter& emitter = translations_->cache().emitter();
   const Address offset = registers.rip - emitter.remote(0);
   // Only the kernel moves a thread out of the cache, and it stops the thread before it does.
   const Mark state = offset < SOFT_CACHE_SIZE ? read_state(offset)
                                               : Mark{.flags = SOFT_R11_LIVE, .pc = registers.rip};
   add_loose_outcomes(state, registers);
 
-  const unsigned pc_source = state.flags & SOFT_PC_MASK;
-  const Offset site = pc_source == SOFT_PC_CALLING_SITE  ? context_->half(SOFT_SITE).load()
-                      : pc_source == SOFT_PC_MARKED_SITE ? state.pc
-                                                         : 0;
-  reader_->report(site);
-  recover_registers(state, emitter.site_at(site), *context_, registers);
+  reader_->report(site_of(state, *context_));
+  recover_thread(thread_.tracee, emitter.index(), state, *context_, registers);
 
   const unsigned place = state.flags & SOFT_PLACE_MASK;
-  if (place == SOFT_BEFORE_SIGRETURN) {
-    thread_.tracee.poke(registers.rsp + offsetof(ucontext_t, uc_mcontext.gregs[REG_RIP]),
-                        context_->word(SOFT_NEXT));
-  }
   if (place != SOFT_BEFORE_SYSCALL) server_->note_mappings(registers);
   ThreadTrace& trace = *thread_.trace;
-  if (place == SOFT_RETURNED) {
-    thread_.tracee.poke(registers.rsp - 8, registers.rip);
-    if (context_->word(SOFT_MODE) == std::uint64_t(Mode::traced))
-      reader_->add_return(registers.rip);
+  if (place == SOFT_RETURNED && context_->word(SOFT_MODE) == std::uint64_t(Mode::traced)) {
+    reader_->add_return(registers.rip);
   }
   trace.hold_at(registers.rip);
   if (context_->half(SOFT_REQUEST) == 0) trace.stamp(read_ticks());
   // Untraced code may have come to a place that the recorder has yet to hear of.
   if (!trace.unit().enabled()) trace.interrupt();
-  abort_critical_section(registers);
+  {
+    const std::lock_guard lock(process_.mutex);
+    abort_critical_section(thread_.tracee, emitter.index(), registers);
+  }
   if (style_.matches_returns) trace.unit().forget_returns();
   must_step_ = server_->wants_step();
   mark_outside();
 }
 
 void SoftRunner::lose() {
-  if (coasts_) return end_coasting();
+  if (thread_.coasts()) return;
   const auto paused = server_->pause();
   reader_->read_to_cursor(RingReader::Last::read);
   thread_.trace->unit().overflow();  // its last branches were in its registers
@@ -321,23 +293,14 @@ void SoftRunner::lose() {
 void SoftRunner::mark_outside() {
   server_->set_serving(false);
   const std::lock_guard lock(process_.mutex);
-  translations()->inside().erase(thread_.task.tid);
+  translations_->inside().erase(thread_.task.tid);
 }
 
 void SoftRunner::flush() {
+  if (thread_.coasts()) return thread_.trace->unit().flush();
   const auto paused = server_->pause();
-  if (!coasts_) reader_->read_to_cursor(RingReader::Last::keep_branch);
+  reader_->read_to_cursor(RingReader::Last::keep_branch);
   thread_.trace->unit().flush();
-}
-
-void SoftRunner::clean_up() {
-  try {
-    const std::lock_guard lock(process_.mutex);
-    Injector target = injector();
-    translations()->unmap_from(target);
-  } catch (const Error&) {
-    // The mappings do no harm.
-  }
 }
 
 // A filter could kill the process for a system call of the runtime's.

@@ -1,7 +1,9 @@
 #include "capture/soft/soft_source.h"
 
 #include "base/fail.h"
+#include "capture/ptrace/guardian_link.h"
 #include "capture/ptrace/refusals.h"
+#include "capture/soft/recovery.h"
 #include "capture/soft/soft_runner.h"
 
 namespace hwtrace::capture {
@@ -10,21 +12,26 @@ namespace {
 class SoftTracer final : public Tracer {
  public:
   explicit SoftTracer(Recorder& recorder)
-      : Tracer(recorder, "the program ran translated, which is slower than an untraced run") {
-    const RecordOptions& options = recorder.options();
-    if (!options.filters.empty() || !options.start_at.empty() || !options.stop_at.empty() ||
-        !options.stop_in.empty() || !options.comm.empty()) {
-      breakpoints_.emplace();
-    }
-  }
+      : Tracer(recorder, "the program ran translated, which is slower than an untraced run") {}
   SoftTracer(const SoftTracer&) = delete;
   SoftTracer& operator=(const SoftTracer&) = delete;
   ~SoftTracer() override { release_all(); }
 
  private:
   std::unique_ptr<Runner> make_runner(Thread& thread) override {
-    return std::make_unique<soft::SoftRunner>(*this, recorder(), thread,
-                                              breakpoints_ ? &*breakpoints_ : nullptr);
+    return std::make_unique<soft::SoftRunner>(*this, recorder(), thread, may_coast());
+  }
+
+  bool may_coast() const {
+    const RecordOptions& options = recorder().options();
+    return GuardianLink::current() != nullptr &&
+           (!options.filters.empty() || !options.start_at.empty() || !options.stop_at.empty() ||
+            !options.stop_in.empty() || !options.comm.empty());
+  }
+
+  // A thread should coast again soon after it has left the filter.
+  std::chrono::milliseconds review_period() const override {
+    return may_coast() ? std::chrono::milliseconds(2) : Tracer::review_period();
   }
 
   pt::UnitConfig unit_config() const override {
@@ -34,28 +41,25 @@ class SoftTracer final : public Tracer {
   }
 
   void share_with(Process& copied, Injector& original) override {
-    if (auto* translations = static_cast<soft::Translations*>(copied.translations.get())) {
-      translations->bequeath(original);
-    }
+    auto* const shared = static_cast<soft::SoftProcess*>(copied.shared.get());
+    if (shared && shared->translations) shared->translations->bequeath(original);
   }
 
-  // The filters of a container bind the recorder too, which needs the same system calls.
+  Rescue rescue() const override {
+    const pid_t self = gettid();
+    return {.recover = soft::recover_orphan,
+            .clean_up = [self](const Tracee& tracee) { soft::remove_shared_memory(tracee, self); },
+            .clean_up_system = [self] { soft::remove_unattached_memory(self); }};
+  }
+
   void check_attach(pid_t pid) const override {
-    for (const pid_t tid : threads_of(pid)) {
-      const std::string mode = status_field(tid, "Seccomp");
-      if (mode.empty() || mode == "0") continue;
-      if (mode == status_field(getpid(), "Seccomp") &&
-          status_field(tid, "Seccomp_filters") == status_field(getpid(), "Seccomp_filters")) {
-        continue;
-      }
+    if (std::ranges::any_of(threads_of(pid), has_own_seccomp_filter)) {
       fail(
           "cannot attach to process {}: its seccomp filter could kill it for a system call that "
           "tracing needs; run hwtrace in the same container, or use --source step",
           pid);
     }
   }
-
-  std::optional<soft::Breakpoints> breakpoints_;
 };
 
 Availability probe_soft() {

@@ -1,5 +1,6 @@
 #include "capture/soft/translations.h"
 
+#include <linux/futex.h>
 #include <sys/syscall.h>
 
 namespace hwtrace::capture::soft {
@@ -54,8 +55,7 @@ std::uint8_t syscall_class(std::uint64_t number) {
   }
 }
 
-Translations::Translations(Injector& target, pid_t pid, CodeMirror& code, Style style,
-                           const std::function<void(pid_t)>& request_stop)
+Translations::Translations(Injector& target, pid_t pid, CodeMirror& code, Style style)
     : code_(code),
       memory_(target, pid, SOFT_CACHE_SIZE, place_for_cache(target.tid()), SharedMemory::Use::code),
       cache_(memory_.view(), code, style),
@@ -71,8 +71,7 @@ Translations::Translations(Injector& target, pid_t pid, CodeMirror& code, Style 
 
   code.hide(memory_.view().remote);
   code.on_stale = [this](Address start, Address end) { cache_.invalidate(start, end); };
-  code.on_new_version = [this, request_stop] {
-    for (const pid_t tid : coasting_) request_stop(tid);  // the new code may hold a place
+  code.on_new_version = [this] {
     for (const auto& [tid, context] : inside_) context.half(SOFT_SEED) = new_code_seed;
   };
 }
@@ -81,6 +80,7 @@ Translations::~Translations() {
   code_.on_stale = nullptr;
   code_.on_new_version = nullptr;
   pthread_mutex_unlock(owner());
+  store<std::uint32_t>(owner(), FUTEX_OWNER_DIED);  // for threads that a killed guardian has lost
 }
 
 // Only its first word is shared. The pointers in it lie in the private page that follows.
@@ -108,11 +108,6 @@ Context Translations::take_context() {
 void Translations::bequeath(Injector& parent) {
   memory_.bequeath(parent);
   for (SharedMemory& memory : context_memory_) memory.bequeath(parent);
-}
-
-void Translations::unmap_from(Injector& target) const {
-  for (const SharedMemory& memory : context_memory_) memory.unmap_from(target);
-  memory_.unmap_from(target);
 }
 
 }  // namespace hwtrace::capture::soft

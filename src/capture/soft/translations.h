@@ -12,8 +12,7 @@ namespace hwtrace::capture::soft {
 // contexts. The tracer's thread makes and destroys it; calls need the process's lock.
 class Translations {
  public:
-  Translations(Injector& target, pid_t pid, CodeMirror& code, Style style,
-               const std::function<void(pid_t)>& request_stop);
+  Translations(Injector& target, pid_t pid, CodeMirror& code, Style style);
   Translations(const Translations&) = delete;
   Translations& operator=(const Translations&) = delete;
   ~Translations();
@@ -28,14 +27,8 @@ class Translations {
   // The threads that are in the cache.
   std::map<pid_t, Context>& inside() { return inside_; }
 
-  std::set<pid_t>& coasting() { return coasting_; }
-  // Calls out of the filter, less the returns into it. Any thread may use it.
-  std::atomic<std::int64_t>& open_frames() { return open_frames_; }
-
   // Maps it all into the process that this one was forked from, for its later children.
   void bequeath(Injector& parent);
-  // No thread may be inside.
-  void unmap_from(Injector& target) const;
 
  private:
   pthread_mutex_t* owner() const;
@@ -47,8 +40,6 @@ class Translations {
   Address lowest_;
   std::vector<Context> free_;
   std::map<pid_t, Context> inside_;
-  std::set<pid_t> coasting_;
-  std::atomic<std::int64_t> open_frames_ = 0;
 };
 
 // One of SOFT_SYSCALL_PLAIN and its like.

@@ -20,6 +20,9 @@ struct Style {
   bool matches_returns = false;
 };
 
+// That of a thread at `pc`. `running`: its triggers let it be traced.
+Mode mode_at(const pt::Gate& gate, Address pc, bool running);
+
 // A fragment to translate: instructions that follow each other in memory, of which only the last
 // may always branch.
 struct Job {
@@ -62,7 +65,6 @@ class Translator {
   Entry add_entry(Address pc, Mode mode, Offset otherwise, bool wants_stamp, bool falls_through);
   // Whether the recorder must hear that a thread in `mode` has come to `pc`.
   bool is_watched(Address pc, Mode mode) const;
-  Mode mode_at(Address pc, Mode mode) const;
 
   // The link Sites made since the last call.
   std::vector<Offset> take_links() { return std::exchange(links_, {}); }

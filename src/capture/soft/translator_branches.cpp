@@ -17,14 +17,15 @@ bool Translator::is_trigger(Address pc, Mode mode) const {
 }
 
 // Timing a function takes all calls and returns, also those outside the filter.
-Mode Translator::mode_at(Address pc, Mode mode) const {
-  if (mode == Mode::paused) return mode;
-  return gate_.slower_than != 0 || gate_.in_filter(pc) ? Mode::traced : Mode::outside_filter;
+Mode mode_at(const pt::Gate& gate, Address pc, bool running) {
+  if (!running) return Mode::paused;
+  return gate.slower_than != 0 || gate.in_filter(pc) ? Mode::traced : Mode::outside_filter;
 }
 
 bool Translator::is_watched(Address pc, Mode mode) const {
   if (!style_.selective) return false;
-  return is_trigger(pc, mode) || mode_at(pc, mode) != mode || is_among(gate_.snapshots, pc);
+  return is_trigger(pc, mode) || mode_at(gate_, pc, mode != Mode::paused) != mode ||
+         is_among(gate_.snapshots, pc);
 }
 
 // The same for a branch out of this fragment.
@@ -46,7 +47,7 @@ void Translator::link(Offset displacement, Address to, Mode mode, bool taken) {
 
 Offset Translator::watch_site(BranchKind kind, Address next, Address to, bool reports) {
   const bool triggers = is_trigger(to, job_.mode);
-  const Mode mode = mode_at(to, job_.mode);
+  const Mode mode = mode_at(gate_, to, job_.mode != Mode::paused);
   const bool timed =
       style_.matches_returns && gate_.slower_than != 0 && is_among(gate_.snapshots, to);
   const Offset site =

@@ -1,5 +1,5 @@
-// worker [seccomp|mdwe]: computes and checks on two threads, under a timer, while a third blocks.
-// Prints "ready", then "alive" for each line of input, and "correct" when that ends.
+// worker [seccomp|mdwe|calm]: computes and checks on two threads, under a timer, while a third
+// blocks. Prints "ready", then "alive" for each line of input, and "correct" when that ends.
 #define _GNU_SOURCE
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -41,7 +41,8 @@ int main(int argc, char** argv) {
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   if (argc > 1) restrict_self(argv[1]);
   signal(SIGALRM, on_alarm);
-  setitimer(ITIMER_REAL, &(struct itimerval){{0, 5000}, {0, 5000}}, NULL);
+  if (argc == 1 || strcmp(argv[1], "calm"))
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 5000}, {0, 5000}}, NULL);
   pthread_t ids[2];
   for (long i = 0; i < 2; ++i) pthread_create(&ids[i], NULL, compute, (void*)i);
   setlinebuf(stdout);
