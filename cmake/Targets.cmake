@@ -28,3 +28,7 @@ function(hwtrace_test name)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                        TEST_PREFIX ${name}. PROPERTIES TIMEOUT 2400)
 endfunction()
+
+# For layers whose loops pass small structs on. Joined into vectors, their loads would have to wait
+# for the narrower stores before them.
+set(HWTRACE_HOT_OPTIONS -fno-tree-slp-vectorize)

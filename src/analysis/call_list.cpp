@@ -47,13 +47,13 @@ bool CallLister::end_chunk(bool even_if_short) {
   return true;
 }
 
-bool CallLister::is_chosen(const Function& function) {
+[[gnu::noinline]] bool CallLister::is_chosen(const Function& function) {
   bool chosen = false;
   for (FunctionQuery& query : queries_) chosen |= query.matches(function);
   return chosen;
 }
 
-bool CallLister::is_in_chosen_module(const Function& function) {
+[[gnu::noinline]] bool CallLister::is_in_chosen_module(const Function& function) {
   std::uint8_t& verdict = entry_for(module_verdicts_, function.id);
   if (verdict == 0)
     verdict = function.module == nullptr || selects_module(options_.modules, function.module_path())
@@ -70,7 +70,7 @@ inline const CallEnd* CallLister::known_end(std::uint64_t serial) {
   return &long_calls_[next_long_call_++].end;
 }
 
-void CallLister::on_enter(const Stack& stack, Call& call) {
+[[gnu::flatten]] void CallLister::on_enter(const Stack& stack, Call& call) {
   if (call.serial < first_root_serial) next_serial_ = call.serial + 1;
   if (listing_) {
     list(stack, call);
@@ -107,10 +107,18 @@ inline void CallLister::list(const Stack& stack, Call& call) {
   const bool changes_module =
       indent == 0 || stack.calls[depth - 1].function->module != call.function->module;
   if (end == nullptr) call.mark = static_cast<std::uint32_t>(rows_.size());
-  rows_.push_back({call.function, call.caller, stack.thread->context, call.start.now, 0, 0, depth,
-                   indent, stack.id, is_shown ? CallRow::Kind::shown : CallRow::Kind::ancestor,
-                   Ending::unseen, call.flags, changes_module});
-  if (end != nullptr) set_end(rows_.back(), *end);
+  CallRow& row = rows_.emplace_back();
+  row.function = call.function;
+  row.caller = call.caller;
+  row.context = stack.thread->context;
+  row.start = call.start.now;
+  row.depth = depth;
+  row.indent = indent;
+  row.stack = stack.id;
+  row.kind = is_shown ? CallRow::Kind::shown : CallRow::Kind::ancestor;
+  row.flags = call.flags;
+  row.changes_module = changes_module;
+  if (end != nullptr) set_end(row, *end);
 }
 
 void CallLister::on_leave(const Stack& stack, const Call& call, Ending ending) {

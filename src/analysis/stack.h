@@ -143,8 +143,11 @@ class Stack {
 
   void push(const Function& function, const Site& to, const Site* caller, Address return_address,
             std::uint8_t flags) {
-    frames.push_back({return_address, to.function, static_cast<std::uint32_t>(calls.size()),
-                      StackLoad::none, false, caller});
+    Frame& frame = frames.emplace_back();
+    frame.return_address = return_address;
+    frame.body = to.function;
+    frame.call = static_cast<std::uint32_t>(calls.size());
+    frame.entered_from = caller;
     enter(function, caller, flags);
   }
 
@@ -197,10 +200,15 @@ class Stack {
     std::uint64_t serial;  // of the call that saved it
   };
 
+  // Field by field: a copy of a whole struct must wait until the stores into it have finished.
   void enter(const Function& function, const Site* caller, std::uint8_t flags) {
-    calls.push_back({&function, caller, progress, world_.calls++, 0,
-                     static_cast<std::uint8_t>(flags | common_flags)});
-    world_.listener.on_enter(*this, calls.back());
+    Call& call = calls.emplace_back();
+    call.function = &function;
+    call.caller = caller;
+    call.start = {progress.now, progress.elapsed, progress.active, progress.instructions};
+    call.serial = world_.calls++;
+    call.flags = flags | common_flags;
+    world_.listener.on_enter(*this, call);
   }
 
   void leave_to(std::size_t count, Ending ending) {

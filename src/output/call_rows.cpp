@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "analysis/stack_tracker.h"
+#include "base/bytes.h"
 #include "output/columns.h"
 #include "output/escape.h"
 #include "output/human.h"
@@ -17,6 +18,17 @@ namespace {
 using analysis::CallRow;
 using analysis::Ending;
 using analysis::Function;
+
+// Nearly all calls are this short. Each is set to the right.
+constexpr auto short_counts = [] {
+  std::array<std::array<char, 4>, 1000> texts{};
+  for (std::size_t count = 0; count < texts.size(); ++count) {
+    texts[count].fill(' ');
+    for (std::size_t left = count, place = 3; left != 0 || place == 3; left /= 10)
+      texts[count][place--] = static_cast<char>('0' + left % 10);
+  }
+  return texts;
+}();
 
 // The text of each combination of flags and ending, and of each place that calls.
 class CallNotes {
@@ -213,37 +225,39 @@ class CallTreePrinter : public CallPrinter {
                to);
   }
 
-  static void add_to_right(const char* text, const char* end, std::size_t width, TextBuffer& to) {
+  static char* put_to_right(char* to, const char* text, const char* end, std::size_t width) {
     const auto size = static_cast<std::size_t>(end - text);
-    char* field = to.room(width + size);
-    std::memset(field, ' ', count_width);
-    to.end_at(put_padded(field + (width - std::min(width, size)), text, size));
+    std::memset(to, ' ', count_width);
+    return put(to + (width - std::min(width, size)), {text, size});
   }
 
   // A call that saw no time stamp has no duration to show.
-  void add_costs(const CallRow& row, TextBuffer& to) const {
-    char text[2 * overrun] = {};
+  char* put_costs(char* to, const CallRow& row) const {
+    char text[2 * overrun];
     if (timed_ && row.duration != 0) {
-      if (paint_.colour) to.add("\x1b[32m");
-      add_to_right(text, put_duration(text, row.duration), duration_width, to);
+      if (paint_.colour) to = put(to, "\x1b[32m");
+      to = put_to_right(to, text, put_duration(text, row.duration), duration_width);
     } else if (timed_) {
-      to.add_spaces(duration_width);
+      to = std::fill_n(to, duration_width, ' ');
     }
-    if (paint_.colour) to.add("\x1b[0;2m");
-    add_to_right(text, put_count(text, row.instructions), count_width, to);
-    to.add("  ");
+    if (paint_.colour) to = put(to, "\x1b[0;2m");
+    if (row.instructions < short_counts.size()) {
+      std::memset(to, ' ', count_width);
+      store(to + count_width - sizeof short_counts[0], short_counts[row.instructions]);
+      to += count_width;
+    } else {
+      to = put_to_right(to, text, put_count(text, row.instructions), count_width);
+    }
+    return put(to, "  ");
   }
 
   void add_call(const CallRow& row, TextBuffer& to) {
-    add_costs(row, to);
     const std::size_t guides =
         std::min(row.indent, deepest_indent) * (guides_.size() / deepest_indent);
-    to.end_at(put_padded(to.room(guides), guides_.view().data(), guides));
-    if (row.indent > deepest_indent) {
-      to.add_decimal(row.indent);
-      to.add(' ');
-    }
-    if (paint_.colour) to.add("\x1b[m");
+    char* end =
+        put_padded(put_costs(to.room(2 * overrun + guides), row), guides_.view().data(), guides);
+    if (row.indent > deepest_indent) end = put(put_decimal(end, row.indent), " ");
+    to.end_at(paint_.colour ? put(end, "\x1b[m") : end);
     names_.add(*row.function, to);
     if (row.changes_module) modules_.add(*row.function, to);
     if ((row.flags != 0 || row.ending > Ending::replaced) && row.function->module != nullptr) {

@@ -5,6 +5,7 @@
 #include "analysis/code.h"
 #include "flow/coresight.h"
 #include "hwtrace/output.h"
+#include "output/text_buffer.h"
 #include "x86/instruction.h"
 
 namespace hwtrace::output {
@@ -28,12 +29,17 @@ std::string CodePlace::label() const {
   if (mapping == nullptr) return "[unknown]";
   const image::Symbol* found = symbol();
   const Address offset = mapping->module_address(address) - (found != nullptr ? found->start : 0);
-  const std::string name =
-      printable(found != nullptr ? symbol_name() : analysis::file_name_of(mapping->module->path()));
-  return offset == 0 ? name : fmt::format("{}+{:#x}", name, offset);
+  std::string name = printable(found != nullptr ? mapping->module->name_of(*found)
+                                                : analysis::file_name_of(mapping->module->path()));
+  std::array<char, max_number_size> digits;
+  if (offset != 0) name.append("+0x").append(digits.data(), put_hex(digits.data(), offset));
+  return name;
 }
 
 std::string CodePlace::instruction_text(Isa isa) const {
+  const Bytes whole = mapping->code_at(address);
+  if (analysis::is_x86(isa) && whole.size() >= x86::max_instruction_size)
+    return x86::disassemble(whole, address, isa);
   const auto code = analysis::read_code(*mapping, address, x86::max_instruction_size);
   if (analysis::is_x86(isa)) return x86::disassemble(code, address, isa);
   const std::size_t unit = isa == Isa::t32 ? 2 : 4;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <bit>
 
 namespace hwtrace {
@@ -37,6 +38,10 @@ bool acts_on_display(char32_t code) {
 }  // namespace
 
 std::string printable_without(std::string_view name, std::string_view separators) {
+  const auto is_plain = [](char letter) {
+    return letter >= ' ' && letter <= '~' && letter != '\\';
+  };
+  if (separators.empty() && std::ranges::all_of(name, is_plain)) return std::string(name);
   std::string text;
   text.reserve(name.size());
   while (!name.empty()) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "analysis/code.h"
 #include "analysis/gaps.h"
@@ -27,6 +28,7 @@ struct ExecutedInstruction {
 std::vector<ExecutedInstruction> instructions_of(const flow::Hop& hop, bool branches) {
   const flow::Block& block = *hop.block;
   std::vector<ExecutedInstruction> all;
+  all.reserve(branches ? 1 : block.instruction_count);
   analysis::for_each_instruction(block.start, analysis::sizes_of(block), [&](Address at, auto) {
     if (!branches || (at == block.last && hop.taken))
       all.push_back({{at, block.mapping}, block.isa});
@@ -228,6 +230,9 @@ class FlowTextRows : public FlowRows {
   bool is_cacheable() const override { return !style_.options.source; }
 
  private:
+  static constexpr std::size_t address_width = 16;
+  static constexpr std::size_t label_width = 32;
+
   static std::string who_text(const flow::Context& who) {
     std::string text;
     if (who.machine != 0) text += fmt::format("vm {}/{} ", who.machine, who.vcpu);
@@ -249,9 +254,16 @@ class FlowTextRows : public FlowRows {
   void add_line(const CodePlace& place, const std::string& text, Template& rows) const {
     rows.add_hole(0);
     const bool placed = place.address != no_address;
-    const std::string label = fmt::format("{:<32}", placed ? place.label() : "");
-    rows.text.add(fmt::format("{:>16}  {}  {}\n", placed ? fmt::format("{:x}", place.address) : "",
-                              paint_(Ink::name, label), text));
+    std::string label = placed ? place.label() : "";
+    label.append(label_width - std::min(label_width, width_of(label)), ' ');
+    const std::size_t digits = placed ? (std::bit_width(place.address | 1) + 3) / 4 : 0;
+    rows.text.add_spaces(address_width - digits);
+    if (placed) rows.text.add_hex(place.address);
+    rows.text.add("  ");
+    rows.text.add(paint_.colour ? paint_(Ink::name, label) : std::move(label));
+    rows.text.add("  ");
+    rows.text.add(text);
+    rows.text.add('\n');
   }
 
   void add_source(const CodePlace& place, Template& rows) {

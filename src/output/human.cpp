@@ -12,11 +12,11 @@ namespace {
 // One long C++ name must not push a column out of sight for all rows.
 constexpr std::size_t widest_column = 48;
 
+}  // namespace
+
 std::size_t width_of(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
 }
-
-}  // namespace
 
 char* put_duration(char* to, Nanoseconds duration) {
   if (duration < 1000) return put(put_decimal(to, duration), " ns");

@@ -21,6 +21,9 @@ std::string count_text(std::uint64_t count);                      // "1,234,567"
 std::string counted(std::uint64_t count, std::string_view noun);  // "1 call", "2 calls"
 std::string percent_text(std::uint64_t part, std::uint64_t whole);
 
+// In characters.
+std::size_t width_of(std::string_view text);
+
 enum class Ink : std::uint8_t { plain, bold, faint, name, number, place, warning };
 
 struct Palette {

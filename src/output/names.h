@@ -26,9 +26,8 @@ class FunctionTexts {
       : make_(std::move(make)) {}
 
   void add(const analysis::Function& function, TextBuffer& to) {
-    Span& span = analysis::entry_for(spans_, function.id);
-    if (span.size == 0) [[unlikely]]
-      span = keep(make_(function));
+    const bool is_known = function.id < spans_.size() && spans_[function.id].size != 0;
+    const Span span = is_known ? spans_[function.id] : learn(function);
     to.end_at(put_padded(to.room(span.size), texts_.view().data() + span.offset, span.size));
   }
 
@@ -38,9 +37,10 @@ class FunctionTexts {
     std::size_t size = 0;
   };
 
-  Span keep(std::string_view text) {
+  [[gnu::noinline]] Span learn(const analysis::Function& function) {
+    const std::string text = make_(function);
     texts_.add(text);
-    return {texts_.size() - text.size(), text.size()};
+    return analysis::entry_for(spans_, function.id) = {texts_.size() - text.size(), text.size()};
   }
 
   std::function<std::string(const analysis::Function&)> make_;

@@ -74,9 +74,10 @@ void refuse_known_foreign(std::string_view content, const std::string& name) {
   }
 }
 
-void read_content(Recording& recording, Bytes content, const RawTraceOptions& options) {
+void read_content(Recording& recording, Bytes content, const RawTraceOptions& options,
+                  int fd = -1) {
   refuse_known_foreign(as_text(content), recording.name);
-  if (is_perf_data(content)) return read_perf_data(recording, content, "");
+  if (is_perf_data(content)) return read_perf_data(recording, content, "", fd);
   Rope trace = unwrap_ring(content, options.wrap, recording.name);
   if (pt::find_psb(trace, 0) < trace.size()) {
     recording.kind = "raw Intel PT";
@@ -152,7 +153,9 @@ void read_path(Recording& recording, const fs::path& path, const RawTraceOptions
   } else if (path.filename() == "data" && fs::exists(path.parent_path() / "kcore_dir", error)) {
     read_folder(recording, fs::absolute(path).parent_path());
   } else {
-    read_content(recording, load_file(recording, path), options);
+    const UniqueFd fd = open_regular_file(path);
+    recording.paths.push_back(path);
+    read_content(recording, load_descriptor(recording, fd.get()), options, fd.get());
     read_files_beside(recording, path);
   }
 }

@@ -1,5 +1,6 @@
 // The containers of perf records: file, pipe, directory, and zstd inside any of them.
 
+#include <unistd.h>
 #include <zstd.h>
 
 #include <algorithm>
@@ -109,16 +110,45 @@ Bytes compressed_part(const RecordHeader& header, Bytes body) {
                       std::min<std::uint64_t>(load<std::uint64_t>(body.data()), body.size() - 8));
 }
 
-Scan scan_records(Recording& recording, RecordParser& parser, Bytes data) {
+// Copies the few records that follow each long piece of trace. To map their page for them would
+// take many times as long, and be most of the time that it takes to open a recording.
+class Peephole {
+ public:
+  Peephole() = default;
+  // The records begin at `offset` in the file.
+  Peephole(int fd, std::uint64_t offset) : fd_(fd), offset_(offset) {}
+
+  void move_to(std::uint64_t at) {
+    at_ = at;
+    size_ = std::max<ssize_t>(
+        ::pread(fd_, copy_.data(), copy_.size(), static_cast<off_t>(offset_ + at)), 0);
+  }
+  // data.subspan(at, size), or a copy of it that lasts until the next move.
+  Bytes view(Bytes data, std::uint64_t at, std::size_t size) const {
+    return at + size <= at_ + size_ ? Bytes(copy_).subspan(at - at_, size) : data.subspan(at, size);
+  }
+
+ private:
+  int fd_ = -1;
+  std::uint64_t offset_ = 0;
+  std::uint64_t at_ = 0;
+  std::size_t size_ = 0;
+  std::array<std::uint8_t, 256> copy_ = {};
+};
+
+Scan scan_records(Recording& recording, RecordParser& parser, Bytes data, Peephole peephole = {}) {
+  constexpr std::uint64_t long_payload = 32 << 10;
   Expander expander(recording, parser);
   std::uint64_t at = 0;
   while (at < data.size()) {
     Bytes rest = data.subspan(at);
     if (rest.size() < sizeof(RecordHeader)) return {Ending::cut, at};
-    const auto header = load<RecordHeader>(rest.data());
+    const auto header = load<RecordHeader>(peephole.view(data, at, sizeof(RecordHeader)).data());
     if (!is_plausible(header)) return {Ending::damaged, at};
     if (header.size > rest.size()) return {Ending::cut, at};
-    const Bytes body = rest.first(header.size).subspan(sizeof header);
+    const Bytes body = (parser.keeps_views(header.type) ? rest.first(header.size)
+                                                        : peephole.view(data, at, header.size))
+                           .subspan(sizeof header);
     rest = rest.subspan(header.size);
     const std::uint64_t payload = payload_size(header, body);
     parser.parse(header, body);
@@ -130,6 +160,7 @@ Scan scan_records(Recording& recording, RecordParser& parser, Bytes data) {
     const Bytes compressed = compressed_part(header, body);
     if (!compressed.empty() && !expander.expand(compressed)) return {Ending::damaged, at};
     at += header.size + payload;
+    if (payload >= long_payload) peephole.move_to(at);
   }
   return {Ending::whole, at};
 }
@@ -180,14 +211,15 @@ bool read_features(Bytes file, const FileHeader& header, RecordParser& parser) {
   return whole;
 }
 
-void read_file_form(Recording& recording, RecordParser& parser, Bytes file) {
+void read_file_form(Recording& recording, RecordParser& parser, Bytes file, int fd) {
   const auto header = Cursor(file, "its header").read<FileHeader>();
   read_attrs(file, header, parser.events());
   if (header.data.offset > file.size()) fail("it is cut short before its first record");
   const auto whole = section_of(file, header.data);
   const bool finished = header.data.size != 0;
-  const Scan scan = scan_records(recording, parser,
-                                 finished && whole ? *whole : file.subspan(header.data.offset));
+  const Scan scan =
+      scan_records(recording, parser, finished && whole ? *whole : file.subspan(header.data.offset),
+                   {fd, header.data.offset});
   if (!finished) {
     if (scan.ending == Ending::cut) parser.aux().note_cut();
     recording.warnings.push_back(fmt::format(
@@ -233,7 +265,7 @@ bool is_perf_data(Bytes content) {
   return !content.empty() && magic.starts_with(as_text(content).substr(0, magic.size()));
 }
 
-void read_perf_data(Recording& recording, Bytes content, const std::string& folder) try {
+void read_perf_data(Recording& recording, Bytes content, const std::string& folder, int fd) try {
   perf::RecordParser parser(recording, content);
   const auto [magic, header_size] =
       Cursor(content, "its header").read<std::array<std::uint64_t, 2>>();
@@ -243,7 +275,7 @@ void read_perf_data(Recording& recording, Bytes content, const std::string& fold
     perf::report_ending(recording, parser, scan.ending, header_size + scan.end);
   } else {
     recording.kind = folder.empty() ? "perf.data" : "perf.data, directory form";
-    perf::read_file_form(recording, parser, content);
+    perf::read_file_form(recording, parser, content, fd);
   }
   if (!folder.empty()) perf::read_rest_of_folder(recording, parser, folder);
   parser.finish();

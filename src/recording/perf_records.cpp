@@ -233,7 +233,7 @@ bool RecordParser::keeps_views(RecordType type) const {
   using enum RecordType;
   if (type == sample) return samples_matter_;
   return type != context_switch && type != switch_cpu_wide && type != finished_round &&
-         type != fork && type != exit && type != aux;
+         type != fork && type != exit && type != aux && type != auxtrace;
 }
 
 void RecordParser::parse(const RecordHeader& header, Bytes body) {

@@ -12,7 +12,8 @@ std::string load_text(Recording& recording, const std::string& path);
 
 bool is_perf_data(Bytes content);
 // `folder` is that of the directory form, or empty.
-void read_perf_data(Recording& recording, Bytes content, const std::string& folder);
+// If `content` is the whole of an open file, its `fd` makes a long one open faster.
+void read_perf_data(Recording& recording, Bytes content, const std::string& folder, int fd = -1);
 // perf records with no header, as libipt's tools keep sideband. Returns whether they are.
 bool read_bare_perf_records(Recording& recording, Bytes content);
 

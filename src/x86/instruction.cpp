@@ -32,6 +32,15 @@ const ZydisDecoder& minimal_decoder(Isa isa) {
   return decoders.at(static_cast<std::size_t>(isa));
 }
 
+ZydisFormatter make_formatter() {
+  ZydisFormatter formatter;
+  ZydisFormatterInit(&formatter, ZYDIS_FORMATTER_STYLE_INTEL);
+  ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_HEX_UPPERCASE, ZYAN_FALSE);
+  ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_ADDR_PADDING_ABSOLUTE,
+                            ZYDIS_PADDING_DISABLED);
+  return formatter;
+}
+
 struct NamedInstruction {
   const char* mnemonic;
   Instruction instruction;
@@ -152,11 +161,7 @@ std::string disassemble(Bytes code, Address address, Isa isa) {
           ZydisDecoderDecodeFull(&decoder, code.data(), code.size(), &decoded, operands.data()))) {
     return "(bad)";
   }
-  ZydisFormatter formatter;
-  ZydisFormatterInit(&formatter, ZYDIS_FORMATTER_STYLE_INTEL);
-  ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_HEX_UPPERCASE, ZYAN_FALSE);
-  ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_ADDR_PADDING_ABSOLUTE,
-                            ZYDIS_PADDING_DISABLED);
+  static const ZydisFormatter formatter = make_formatter();
   std::array<char, 256> text{};
   ZydisFormatterFormatInstruction(&formatter, &decoded, operands.data(),
                                   decoded.operand_count_visible, text.data(), text.size(), address,
