@@ -113,7 +113,7 @@ class Follower {
 
   static constexpr std::size_t buffer_size = 1024;  // it is flushed when it holds more
 
-  template <bool Counting>
+  template <bool Counting, bool Once>
   class Stepper;
 
   // Returns the key that the memo lacks, if that is what stopped it.
@@ -125,6 +125,7 @@ class Follower {
   bool can_keep(const Walk& walk) const;
   Step& keep(const StepKey& key, const Walk& walk);
   Place place_after(const Walk& walk);
+  void charge_wide_run(const Walk& walk);
 
   // Of at most Memo::max_step_hops. Returns how many it wrote.
   std::size_t list_items(std::span<const HopId> hops, Memo::Item* to);

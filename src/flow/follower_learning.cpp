@@ -62,14 +62,17 @@ Place Follower::place_after(const Walk& walk) {
   return walk.need == Need::return_address ? memo_.place_of_return(code, walk.next) : code;
 }
 
+void Follower::charge_wide_run(const Walk& walk) {
+  PtBlock* block = code_of(ip_).block_at(ip_);
+  if (may_widen(block))
+    block->variety += walk.outcomes_used * 2 < pt::max_outcomes ? waste_charge : 1;
+  if (!may_widen(block)) memo_.index().steps[last_step_].widens = false;
+}
+
 bool Follower::learn(const StepKey& key) {
   const Walk* walk = walk_for(key);
   if (walk == nullptr || !can_keep(*walk)) return false;
-  const unsigned width = key.outcome_count();
-  if (width > StepKey::few && may_widen(walk->first_block))
-    walk->first_block->variety += walk->outcomes_used * 2 < width ? waste_charge : 1;
-  if (width > StepKey::few && !may_widen(walk->first_block))
-    memo_.index().steps[last_step_].widens = false;
+  if (key.outcome_count() > StepKey::few) charge_wide_run(*walk);
   Step& step = keep(key, *walk);
   step.next_place = place_after(*walk);
   step.widens = !key.is_closed() && walk->need == Need::nothing && ends_in_loop(*walk) &&

@@ -9,7 +9,7 @@ namespace hwtrace::flow {
 using pt::PacketKind;
 
 // Takes the steps that the memo has, for as long as it has them.
-template <bool Counting>
+template <bool Counting, bool Once>
 class Follower::Stepper : public Lane {
  public:
   explicit Stepper(Follower& follower)
@@ -19,10 +19,7 @@ class Follower::Stepper : public Lane {
         buffered_(follower.buffered_) {}
 
   // Takes one step or, unless `Once`, several. Returns false if it cannot go on.
-  template <bool Once>
-  bool take_steps() {
-    return closes() ? take_closed_steps<Once>() : take_runs<Once>();
-  }
+  bool take_steps() { return closes() ? take_closed_steps() : take_runs(); }
 
   // Returns the key that the memo lacked, if that is what stopped it.
   std::optional<StepKey> finish() const {
@@ -33,6 +30,7 @@ class Follower::Stepper : public Lane {
   }
 
  private:
+  static constexpr unsigned narrow = Once ? StepKey::swept : StepKey::few;
   static constexpr unsigned wide = pt::max_outcomes;
 
   const Step& step() const { return index_.steps[last]; }
@@ -40,7 +38,7 @@ class Follower::Stepper : public Lane {
   bool closes() const {
     const unsigned kind =
         static_cast<unsigned>(token->kind) - static_cast<unsigned>(PacketKind::tip);
-    return due() <= StepKey::few && kind < (Counting ? 3 : 1);
+    return due() <= narrow && kind < (Counting ? 3 : 1);
   }
 
   // Makes the step the last, and does all but move on. `guess` is where it was last time.
@@ -77,7 +75,6 @@ class Follower::Stepper : public Lane {
   }
 
   // What follows a closed step comes from the packets, so the CPU can look up several at once.
-  template <bool Once>
   bool take_closed_steps() {
     do {
       if (!take(StepKey::closed(from, place, outcomes(due()), static_cast<unsigned>(token->kind),
@@ -108,10 +105,9 @@ class Follower::Stepper : public Lane {
     if (from != no_address) token = next + 1;
   }
 
-  template <bool Once>
   bool take_runs() {
     const bool widens = !Once && (last != 0 ? step().widens : follower_.widens_);
-    const std::size_t count = std::min<std::size_t>(due(), widens ? wide : StepKey::few);
+    const std::size_t count = std::min<std::size_t>(due(), widens ? wide : narrow);
     if (count == 0 || !take(StepKey::run(from, place, outcomes(count)))) return false;
     ++serial_steps_;
     go_on_after(step());
@@ -161,8 +157,8 @@ void Follower::leave_lane(const Lane& lane) {
 
 template <bool Counting>
 HWTRACE_HOT_LOOP std::optional<StepKey> Follower::take_known_steps() {
-  Stepper<Counting> stepper(*this);
-  while (stepper.template take_steps<false>()) {
+  Stepper<Counting, false> stepper(*this);
+  while (stepper.take_steps()) {
   }
   return stepper.finish();
 }
@@ -182,10 +178,10 @@ void Follower::take_steps() {
   }
 }
 
-bool Follower::take_step() {
+[[gnu::flatten]] bool Follower::take_step() {
   for (;;) {
-    Stepper<true> stepper(*this);
-    const bool took = stepper.take_steps<true>();
+    Stepper<true, true> stepper(*this);
+    const bool took = stepper.take_steps();
     const std::optional<StepKey> unknown = stepper.finish();
     if (!unknown || memo_.is_full() || !learn(*unknown)) return took;
   }

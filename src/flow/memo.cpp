@@ -114,9 +114,13 @@ Step& Memo::add(const StepKey& key, const Walk& walk, std::span<const Item> item
   return step;
 }
 
-// Loops make most of a long step, so listing their hops once shortens the work of adding it up.
+// Loops make most of a wide step, so listing their hops once shortens the work of adding it up.
 Step& Memo::add_for_counting(const StepKey& key, const Walk& walk) {
   std::array<Item, max_step_hops> items;
+  if (walk.outcomes_used <= StepKey::few) {
+    std::ranges::transform(walk.hops, items.begin(), [](HopId hop) { return hop + once; });
+    return add(key, walk, std::span(items).first(walk.hops.size()));
+  }
   std::array<std::uint16_t, 2 * longest_merged_loop> places = {};
   std::size_t count = 0;
   items[0] = no_hop;

@@ -15,7 +15,9 @@ inline constexpr Place no_place = 0;
 // with that return, and `from` is the address that it goes to.
 struct StepKey {
   // The most outcomes that a key can hold besides a packet.
-  static constexpr unsigned few = 16;
+  static constexpr unsigned few = 20;
+  // The most in a sweep. Its steps are cheap, but each distinct one takes room in the CPU's caches.
+  static constexpr unsigned swept = 14;
 
   // The `count` highest bits of `word`, and a 1 below them.
   static std::uint64_t marked(std::uint64_t word, std::size_t count) {

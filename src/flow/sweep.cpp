@@ -5,60 +5,87 @@
 namespace hwtrace::flow {
 namespace {
 
-// A lane, and the step that it looks for.
-struct AimedLane : Lane {
-  // The key that a Follower would make, had it no wide runs, but with no branch.
-  void aim(const StepIndex& index) {
-    const std::int64_t spare = static_cast<std::int64_t>(due()) - StepKey::few;
-    const std::int64_t closes = (spare - 1) >> 63;
-    const std::size_t count = StepKey::few + (spare & closes);
-    key = StepKey::closed(from, place, outcomes(count), static_cast<unsigned>(token->kind) & closes,
-                          token->value & closes);
-    bucket = &index.buckets[index.bucket_of(key)];
+// A decoder's lane, and the step that it looks for.
+struct Runner {
+  // The key is the one that Follower::take_step() would make, but nothing here branches.
+  void aim(const Lane& from, const StepIndex& index) {
+    const std::int64_t spare = static_cast<std::int64_t>(from.due()) - (StepKey::swept + 1);
+    const std::int64_t closes = spare >> 63;
+    const StepKey wanted = StepKey::closed(
+        from.from, from.place, from.outcomes(StepKey::swept + ((spare + 1) & closes)),
+        static_cast<unsigned>(from.token->kind) & closes, from.token->value & closes);
+    key.from = wanted.from;
+    key.input = wanted.input;
+    key.tag = wanted.tag;
+#ifdef STAGE3
+    bucket = &index.buckets[index.bucket_of(wanted)];
     __builtin_prefetch(bucket);
+#else
+    guess = index.buckets[index.bucket_of(wanted)];
+    __builtin_prefetch(&index.steps[guess]);
+#endif
   }
 
-  void fetch(const StepIndex& index) const {
-    __builtin_prefetch(&index.steps[*bucket]);
-    __builtin_prefetch(&index.counts[*bucket]);
+  bool take_step(const StepIndex& index, const Memo& memo) {
+#ifdef STAGE3
+    __builtin_prefetch(&index.steps[*opposite->bucket]);
+    const std::size_t number = index.find(key, *bucket);
+#else
+    const std::size_t number = index.find(key, guess);
+#endif
+    if (number == 0) return false;
+    const Step& step = index.steps[number];
+    // A copy can stay in registers, and `from` and `place` need no store besides the key.
+    Lane next = lane;
+    next.change_stack(step, memo);
+    next.go_on_after(step);
+    lane.token = next.token;
+    lane.outcome = next.outcome;
+    lane.depth = next.depth;
+    lane.last = number;
+    aim(next, index);
+    ++index.counts[number];
+    return true;
   }
 
-  StepKey key;
-  const std::uint32_t* bucket = nullptr;
-  const AimedLane* opposite = nullptr;  // half a round away
+  // Returns false if the decoder has reached its end.
+  bool enter(Memo& memo) {
+    if (!decoder->reach_step()) return false;
+    lane = decoder->follower().enter_lane();
+    aim(lane, memo.index());
+    return true;
+  }
+
+  void leave() {
+    lane.from = key.from;
+    decoder->follower().leave_lane(lane);
+  }
+
   PtDecoder* decoder = nullptr;
+  Lane lane;
+  StepKey key;
+  std::size_t guess = 0;
+  const std::uint32_t* bucket = nullptr;
+  const Runner* opposite = nullptr;
 };
 
-// Returns the first lane whose next step the memo lacks.
-HWTRACE_HOT_LOOP AimedLane* take_steps_in_turn(std::span<AimedLane> lanes, Memo& memo) {
+// Returns the first whose next step the memo lacks.
+HWTRACE_HOT_LOOP Runner* take_steps_in_turn(std::span<Runner> runners, Memo& memo) {
   const StepIndex index = memo.index();
-  for (std::size_t i = 0; i < lanes.size(); ++i) {
-    lanes[i].aim(index);
-    lanes[i].opposite = &lanes[(i + lanes.size() / 2) % lanes.size()];
+#ifdef STAGE3
+  for (std::size_t i = 0, j = runners.size() / 2; i < runners.size();
+       ++i, j = j + 1 == runners.size() ? 0 : j + 1) {
+    runners[i].bucket = &index.buckets[index.bucket_of(runners[i].key)];
+    runners[i].opposite = &runners[j];
   }
+#endif
   for (;;) {
-    for (AimedLane& lane : lanes) {
-      const std::size_t number = index.find(lane.key, *lane.bucket);
-      if (number == 0) return &lane;
-      const Step& step = index.steps[number];
-      lane.change_stack(step, memo);
-      ++index.counts[number];
-      lane.last = number;
-      lane.go_on_after(step);
-      lane.aim(index);
-      lane.opposite->fetch(index);
+    for (Runner& runner : runners) {
+      if (!runner.take_step(index, memo)) [[unlikely]]
+        return &runner;
     }
   }
 }
-
-// Returns false if the lane's decoder has reached its end.
-bool enter(AimedLane& lane) {
-  if (!lane.decoder->reach_step()) return false;
-  static_cast<Lane&>(lane) = lane.decoder->follower().enter_lane();
-  return true;
-}
-
-void leave(const AimedLane& lane) { lane.decoder->follower().leave_lane(lane); }
 
 }  // namespace
 
@@ -66,21 +93,21 @@ void sweep(std::span<PtDecoder* const> decoders, Memo& memo) {
   std::vector<PtDecoder*> busy(decoders.begin(), decoders.end());
   while (busy.size() > 1) {
     if (memo.is_full()) memo.clear();
-    std::vector<AimedLane> lanes;
+    std::vector<Runner> runners;
     for (PtDecoder* decoder : busy) {
-      if (AimedLane lane{.decoder = decoder}; enter(lane)) lanes.push_back(lane);
+      if (Runner runner{decoder}; runner.enter(memo)) runners.push_back(runner);
     }
-    while (lanes.size() > 1 && !memo.is_full()) {
-      AimedLane* lane = take_steps_in_turn(lanes, memo);
-      leave(*lane);
-      if (enter(*lane)) continue;
-      *lane = lanes.back();
-      lanes.pop_back();
+    while (runners.size() > 1 && !memo.is_full()) {
+      Runner* stuck = take_steps_in_turn(runners, memo);
+      stuck->leave();
+      if (stuck->enter(memo)) continue;
+      *stuck = runners.back();
+      runners.pop_back();
     }
     busy.clear();
-    for (const AimedLane& lane : lanes) {
-      leave(lane);
-      busy.push_back(lane.decoder);
+    for (Runner& runner : runners) {
+      runner.leave();
+      busy.push_back(runner.decoder);
     }
   }
 }

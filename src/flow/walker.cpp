@@ -42,7 +42,7 @@ Walker& Walker::start(Address from, HopId way_in, Address return_address) {
   walk_.next = from;
   walk_.need = Need::nothing;
   walk_.failure = GapReason::none;
-  walk_.first_block = nullptr;
+
   link_ = nullptr;
   if (way_in != no_hop && hops_[way_in].target == from) link_from(&hops_[way_in]);
   if (return_address != no_address) walk_.calls.push_back(return_address);
@@ -142,7 +142,7 @@ inline void Walker::take_conditional(PtBlock& block, bool taken) {
 
 const Walk& Walker::by_outcomes(pt::Outcomes outcomes) {
   unsigned left = pt::count_of(outcomes);
-  if (left != 0) walk_.first_block = next_block();
+
   for (; (left = follow_onward(outcomes, left)) > 0; ++walk_.outcomes_used) {
     PtBlock* block = run_to_decision();
     if (block == nullptr) break;

@@ -20,9 +20,9 @@ enum class Need : std::uint8_t {
 // What one piece of trace says about the code: the hops that ran, and where that leaves the flow.
 struct Walk {
   std::vector<HopId> hops;
-  std::vector<Address> calls;      // return addresses to push
-  PtBlock* first_block = nullptr;  // set by by_outcomes()
-  bool pops = false;               // it returns from a call made before it
+  std::vector<Address> calls;  // return addresses to push
+
+  bool pops = false;  // it returns from a call made before it
   unsigned outcomes_used = 0;
   Address next = no_address;
   Need need = Need::nothing;
