@@ -14,7 +14,7 @@ class BlockStore {
   template <typename T = Block>
   T* new_block(Address start, Bytes sizes, BranchKind kind, Isa isa,
                const image::Mapping* mapping) {
-    T* block = allocator_.new_object<T>();
+    T* block = new (allocator_.allocate_object<T>()) T;
     auto* kept = allocator_.allocate_object<std::uint8_t>(sizes.size());
     Address end = start;
     for (std::size_t i = 0; i < sizes.size(); ++i) end += kept[i] = sizes[i];

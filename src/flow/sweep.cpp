@@ -5,7 +5,8 @@
 namespace hwtrace::flow {
 namespace {
 
-// A decoder's lane, and the step that it looks for.
+// A decoder's lane, and the step that it looks for. Its bucket is fetched a round ahead, and the
+// step half a round.
 struct Runner {
   // The key is the one that Follower::take_step() would make, but nothing here branches.
   void aim(const Lane& from, const StepIndex& index) {
@@ -14,25 +15,18 @@ struct Runner {
     const StepKey wanted = StepKey::closed(
         from.from, from.place, from.outcomes(StepKey::swept + ((spare + 1) & closes)),
         static_cast<unsigned>(from.token->kind) & closes, from.token->value & closes);
+    // Field by field: a copy of the whole would have to wait until the stores into it have
+    // finished.
     key.from = wanted.from;
     key.input = wanted.input;
     key.tag = wanted.tag;
-#ifdef STAGE3
     bucket = &index.buckets[index.bucket_of(wanted)];
     __builtin_prefetch(bucket);
-#else
-    guess = index.buckets[index.bucket_of(wanted)];
-    __builtin_prefetch(&index.steps[guess]);
-#endif
   }
 
   bool take_step(const StepIndex& index, const Memo& memo) {
-#ifdef STAGE3
     __builtin_prefetch(&index.steps[*opposite->bucket]);
     const std::size_t number = index.find(key, *bucket);
-#else
-    const std::size_t number = index.find(key, guess);
-#endif
     if (number == 0) return false;
     const Step& step = index.steps[number];
     // A copy can stay in registers, and `from` and `place` need no store besides the key.
@@ -64,7 +58,7 @@ struct Runner {
   PtDecoder* decoder = nullptr;
   Lane lane;
   StepKey key;
-  std::size_t guess = 0;
+
   const std::uint32_t* bucket = nullptr;
   const Runner* opposite = nullptr;
 };
@@ -72,13 +66,10 @@ struct Runner {
 // Returns the first whose next step the memo lacks.
 HWTRACE_HOT_LOOP Runner* take_steps_in_turn(std::span<Runner> runners, Memo& memo) {
   const StepIndex index = memo.index();
-#ifdef STAGE3
-  for (std::size_t i = 0, j = runners.size() / 2; i < runners.size();
-       ++i, j = j + 1 == runners.size() ? 0 : j + 1) {
+  for (std::size_t i = 0, half = runners.size() / 2; i < runners.size(); ++i) {
     runners[i].bucket = &index.buckets[index.bucket_of(runners[i].key)];
-    runners[i].opposite = &runners[j];
+    runners[i].opposite = &runners[i < half ? i + runners.size() - half : i - half];
   }
-#endif
   for (;;) {
     for (Runner& runner : runners) {
       if (!runner.take_step(index, memo)) [[unlikely]]
