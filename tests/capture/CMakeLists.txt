@@ -6,6 +6,7 @@ target_include_directories(xen_stand_in PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 
 add_executable(requests programs/requests.c)
 target_compile_options(requests PRIVATE -g)
+add_executable(replayer programs/replayer.c)
 add_library(late MODULE programs/late.c)
 
 # The qemu source looks for its plugin beside the program.
@@ -16,4 +17,4 @@ target_link_libraries(region_example PRIVATE hwtrace_api)
 target_compile_options(region_example PRIVATE -O0)
 set_target_properties(region_example PROPERTIES LINKER_LANGUAGE CXX)
 
-add_dependencies(capture_test hwtrace xen_stand_in requests late region_example)
+add_dependencies(capture_test hwtrace xen_stand_in requests replayer late region_example)

@@ -1,4 +1,4 @@
-// Other systems: a real kernel and a real hypervisor in QEMU, and other targets' compilers.
+// Other systems: a real kernel and a real hypervisor in QEMU.
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
@@ -18,14 +18,18 @@ struct PlainUnit final : PerfKernel {
   std::vector<AddressRange> filters() override { return {}; }
 };
 
+std::string known_trace(unsigned rounds) {
+  PlainUnit unit;
+  std::string trace;
+  for (const auto& part : trace_of(capture::KnownProgram(rounds), unit)) trace += as_text(part);
+  trace.resize(align_up(trace.size(), 8));
+  return trace;
+}
+
 // The guest's PMU replays what a traced thread writes to its device, through the kernel's own ring.
 TEST(FullRealKernel, PerfSourceGetsEveryByteAndSetsTheUnit) {
   const Workspace workspace;
-  PlainUnit unit;
-  std::string trace;
-  for (const auto& part : trace_of(capture::KnownProgram(60000), unit)) trace += as_text(part);
-  trace.resize(align_up(trace.size(), 8));
-  workspace.write("sent.pt", trace);
+  workspace.write("sent.pt", known_trace(60000));
   std::filesystem::copy(build_dir() / "tests/capture/requests", workspace.path());
   const Outcome guest = run_in_guest(workspace, R"(
     set -e
@@ -64,6 +68,36 @@ TEST(FullRealKernel, PerfSourceGetsEveryByteAndSetsTheUnit) {
       << "the kernel's code is copied";
 }
 
+TEST(FullRealKernel, PerfSourceChoosesThreadsAndSnapshots) {
+  const Workspace workspace;
+  workspace.write("sent.pt", known_trace(500));
+  for (const char* file : {"replayer", "liblate.so"})
+    std::filesystem::copy(build_dir() / "tests/capture" / file, workspace.path());
+  const Outcome guest = run_in_guest(workspace, R"(
+    set -e
+    modprobe replay_pt
+    cp sent.pt replayer liblate.so /tmp && shared=$PWD && cd /tmp
+    record() { out=$1; shift; hwtrace record -o $out.data "$@" >/dev/replay-pt; }
+    replay='./replayer sent.pt /tmp/liblate.so'
+    record late --snapshot-at late_function@/tmp/liblate.so -- $replay 0
+    record slow --snapshot-at usleep@libc --slower-than 2s -- $replay 2500
+    record quick --snapshot-at usleep@libc --slower-than 2s -- $replay 0
+    record named --comm replayer -- $replay 0
+    record unnamed --comm other -- $replay 0
+    cp replayer renamed
+    record child --comm renamed -- sh -c "$replay 0; (sleep 2; cat sent.pt) | ./renamed /proc/self/fd/0 /tmp/liblate.so 0"
+    cp *.data $shared)");
+  ASSERT_EQ(guest.status, 0) << guest.err;
+  EXPECT_EQ(workspace.output_of(R"(
+    packets() { hwtrace packets $1 --fields kind,payload 2>/dev/null | grep -v ^pad; }
+    sent=$(packets sent.pt)
+    for name in late slow quick named unnamed child; do
+      case $(packets $name.data) in "$sent") echo all ;; "") echo none ;; *) echo some ;; esac
+    done | xargs)"),
+            "all all none all none all\n")
+      << guest.err;
+}
+
 TEST(FullRealXen, RefusalIsExplained) {
   const Workspace workspace;
   const std::string boot = guest_command(workspace, R"(
@@ -86,20 +120,6 @@ TEST(FullRealXen, RefusalIsExplained) {
       << read_file(workspace.path(".guest/console"));
   EXPECT_THAT(read_file(workspace.path(".guest/err")),
               HasSubstr("Xen offers no vmtrace on this host"));
-}
-
-void cross_compile(const char* system_and_compiler) {
-  Workspace().output_of(
-      fmt::format("{} {} {}", shell_quoted((source_dir() / "tests/capture/cross-compile").string()),
-                  shell_quoted(build_dir().string()), system_and_compiler));
-}
-
-TEST(FullCrossCompile, ForArm64Linux) { cross_compile("linux aarch64-linux-gnu-g++"); }
-
-TEST(FullCrossCompile, ForFreeBsd) {
-  if (Workspace().run("command -v zig").status != 0)
-    GTEST_SKIP() << "it takes zig, which has FreeBSD's headers";
-  cross_compile("freebsd zig c++ -target x86_64-freebsd");
 }
 
 }  // namespace

@@ -12,16 +12,12 @@
 
 #include "base/bytes.h"
 #include "capture/clock.h"
+#include "recording/stage.h"
 
 namespace hwtrace::test {
 namespace {
 
 constexpr std::size_t kernel_page = 4096;
-
-template <typename... Fields>
-std::string packed(const Fields&... fields) {
-  return (std::string(as_text(bytes_of(fields))) + ...);
-}
 
 struct AddressFilter {
   std::string action;
@@ -77,7 +73,7 @@ PerfKernel::PerfKernel(const std::string& pmu) : is_pt_(pmu == "intel_pt") {
   put(folder + "format/contextid", "config:14");
   for (const std::int32_t cpu : parse_cpu_list("all")) {
     for (const auto& [file, text] : Files{{"trcidr/trcidr0", "0x28000ea1"},
-                                          {"trcidr/trcidr1", "0x4100f403"},
+                                          {"trcidr/trcidr1", "0x4100f433"},
                                           {"trcidr/trcidr2", "0x00000488"},
                                           {"trcidr/trcidr8", "0x00000000"},
                                           {"mgmt/trcauthstatus", "0x000000cc"}}) {
@@ -154,9 +150,21 @@ int PerfKernel::ioctl(int descriptor, unsigned long request, std::uintptr_t argu
                  : refuse(EINVAL);
     case 0x40082406:
       return set_filter(*event, reinterpret_cast<const char*>(argument));
+    case 0x4008240b:
+      return move_breakpoint(*event, load<perf_event_attr>(reinterpret_cast<void*>(argument)));
     default:
       return refuse(ENOTTY);
   }
+}
+
+int PerfKernel::move_breakpoint(Event& event, const perf_event_attr& attr) {
+  perf_event_attr moved = event.attr;
+  moved.bp_addr = attr.bp_addr;
+  moved.disabled = attr.disabled;
+  if (as_text(bytes_of(moved)) != as_text(bytes_of(attr))) return refuse(EINVAL);
+  event.attr = attr;
+  event.enabled = !attr.disabled;
+  return 0;
 }
 
 int PerfKernel::set_filter(Event& event, const std::string& text) const {
@@ -221,7 +229,8 @@ void PerfKernel::run(std::int32_t pid, const std::string& path, AddressRange cod
 void PerfKernel::report_sideband(std::uint32_t type, std::uint16_t misc, const std::string& body) {
   const std::lock_guard lock(mutex);
   for (Event& event : events_) {
-    if (event.attr.mmap2 && event.cpu == 0 && event.enabled) report(event, type, misc, body + '\0');
+    const bool wanted = type == PERF_RECORD_MMAP2 ? event.attr.mmap2 : event.attr.comm;
+    if (wanted && event.cpu == 0 && event.enabled) report(event, type, misc, body + '\0');
   }
 }
 
@@ -262,9 +271,24 @@ std::vector<const PerfKernel::Event*> PerfKernel::breakpoints() {
   return found;
 }
 
-void PerfKernel::hit(const Event& breakpoint) {
+void PerfKernel::hit(const Event& breakpoint, Nanoseconds time, Address stack, Address top) {
   const std::lock_guard lock(mutex);
-  if (breakpoint.output != nullptr) report(*breakpoint.output, PERF_RECORD_SAMPLE, 0, "");
+  constexpr std::uint64_t id = 1, cpu = 0, abi = PERF_SAMPLE_REGS_ABI_64, size = 8;
+  const std::string sample = packed(id, breakpoint.attr.bp_addr, running_, running_, time, cpu, abi,
+                                    stack, size, top, size);
+  if (breakpoint.output != nullptr && breakpoint.enabled) {
+    report(*breakpoint.output, PERF_RECORD_SAMPLE, 0,
+           breakpoint.attr.sample_regs_user ? sample : "");
+  }
+}
+
+std::set<int> PerfKernel::traced_threads() {
+  const std::lock_guard lock(mutex);
+  std::set<int> threads;
+  for (const Event& event : events_) {
+    if (event.attr.type == pmu_type && event.enabled && event.is_open()) threads.insert(event.pid);
+  }
+  return threads;
 }
 
 std::uint64_t PerfKernel::rtit_ctl() { return trace_event().attr.config; }

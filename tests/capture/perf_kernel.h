@@ -3,6 +3,7 @@
 #include <linux/perf_event.h>
 
 #include <list>
+#include <set>
 
 #include "capture/stand_in.h"
 
@@ -50,7 +51,9 @@ class PerfKernel : public StandInSystem, public StandInUnit {
   void set_paranoia(int level);
   Event& trace_event();
   std::vector<const Event*> breakpoints();
-  void hit(const Event& breakpoint);
+  // `top` is the word at `stack`.
+  void hit(const Event& breakpoint, Nanoseconds time = 0, Address stack = 0, Address top = 0);
+  std::set<int> traced_threads();
   // `body` is padded here.
   void report_sideband(std::uint32_t type, std::uint16_t misc, const std::string& body);
 
@@ -65,6 +68,7 @@ class PerfKernel : public StandInSystem, public StandInUnit {
  private:
   int check(const Event& event) const;
   int check_config(std::uint64_t config) const;
+  static int move_breakpoint(Event& event, const perf_event_attr& attr);
   int set_filter(Event& event, const std::string& text) const;
   int map_error(Event& event, std::size_t size, std::uint64_t offset);
   Event* find(int descriptor);

@@ -10,6 +10,7 @@
 #include "capture/perf_kernel.h"
 #include "capture/rig.h"
 #include "capture/target.h"
+#include "recording/etm_packets.h"
 #include "recording/recording.h"
 
 namespace hwtrace::test {
@@ -162,6 +163,78 @@ TEST_F(PerfSource, TakesASnapshotAtEachHitOfItsBreakpoint) {
   EXPECT_EQ(recording::open(options.output).streams.at(0).losses.size(), 1U);
 }
 
+TEST_F(PerfSource, PlacesATriggerInALibraryLoadedLater) {
+  const std::string library = build_dir() / "tests/capture/liblate.so";
+  options.command = {build_dir() / "tests/capture/replayer", "/dev/null", library, "0"};
+  options.start_at = {"late_function@" + library};
+  Session session = start();
+  ASSERT_TRUE(session.wait_for(std::chrono::minutes(1)));
+  EXPECT_EQ(session.finish().exit_status, 0);
+  const Address function =
+      std::stoull(workspace.output_of("nm " + library + " | grep late_function"), nullptr, 16);
+  const PerfKernel::Event& breakpoint = *kernel.breakpoints().at(0);
+  EXPECT_TRUE(breakpoint.enabled);
+  EXPECT_EQ((breakpoint.attr.bp_addr - function) % 4096, 0U);
+}
+
+TEST_F(PerfSource, TakesASnapshotOnlyWhenASlowCallReturns) {
+  options.snapshot_at = {"open@libc"};
+  options.slower_than = 1000;
+  Session session = start();
+  const auto breakpoints = kernel.breakpoints();
+  const auto call = [&](Address from, Nanoseconds start, Nanoseconds end) {
+    kernel.emit(trace_of(capture::KnownProgram(100), kernel).at(0));
+    kernel.hit(*breakpoints.at(0), start, 0x7000, from);
+    return eventually([&] {
+      const std::lock_guard lock(kernel.mutex);
+      const auto watch = std::ranges::find(breakpoints, from,
+                                           [](const auto* event) { return event->attr.bp_addr; });
+      if (watch != breakpoints.end()) kernel.hit(**watch, end, 0x7008);
+      return watch != breakpoints.end();
+    });
+  };
+  // There are more callers than breakpoints.
+  for (Address caller = 1; caller <= 5; ++caller) {
+    ASSERT_TRUE(call(caller << 12, 5000 * caller, 5000 * caller + 1000));
+  }
+  ASSERT_TRUE(call(6 << 12, 40000, 40001));
+  EXPECT_EQ(session.status().snapshots, 0U);
+  ASSERT_TRUE(call(1 << 12, 50000, 51001));
+  command.end();
+  EXPECT_EQ(session.finish().snapshots, 1U);
+}
+
+TEST_F(PerfSource, TracesAThreadWhileItHasTheName) {
+  options.comm = "cat";
+  Session session = start();
+  const std::int32_t pid = session.status().command_pid.value_or(0);
+  EXPECT_THAT(kernel.traced_threads(), testing::ElementsAre(pid));
+  kernel.report_sideband(PERF_RECORD_COMM, 0, packed(pid, pid) + "other");
+  EXPECT_TRUE(eventually([&] { return kernel.traced_threads().empty(); }));
+  kernel.report_sideband(PERF_RECORD_COMM, 0, packed(pid, pid) + "cat");
+  EXPECT_TRUE(eventually([&] { return kernel.traced_threads().contains(pid); }));
+  command.end();
+}
+
+TEST_F(PerfSource, CoreSightRecordingDecodesToTheFlow) {
+  const std::string file = workspace.write("code.bin", etm::code + std::string(4096, '\0'));
+  const std::string run = etm::framed(0x10, etm::start_of_trace + etm::one_run(7));
+  constexpr int runs = 200;  // which go round the buffer
+  options.buffer_size = 4096;
+  PerfKernel arm("cs_etm");
+  Session session(options, {}, {capture::perf_source(arm)});
+  arm.run(7, file, {etm::main_start});
+  std::string expected;
+  for (int done = 0; done < runs; ++done) {
+    arm.emit(text_bytes(run));
+    expected += etm::rows_of_run("0\t7\tknown\t");
+    ASSERT_TRUE(eventually([&] { return session.status().trace_size + 2048 > done * run.size(); }));
+  }
+  command.end();
+  session.finish();
+  EXPECT_EQ(workspace.output_of("hwtrace flow --strict --fields cpu,tid,comm,ip"), expected);
+}
+
 TEST_F(PerfSource, RecordsCoreSightWithItsUnitsRegisters) {
   PerfKernel arm("cs_etm");
   options.buffer_size = 4096;
@@ -180,7 +253,7 @@ TEST_F(PerfSource, RecordsCoreSightWithItsUnitsRegisters) {
   EXPECT_EQ(stream.bytes.contiguous_at(8191)[0], 8);
   EXPECT_EQ(stream.coresight.bursts.size(), 8U);
   EXPECT_EQ(stream.coresight.units->at(0).config, 1U << 11 | 1U << 6);
-  EXPECT_EQ(stream.coresight.units->at(0).id[1], 0x4100f403U);
+  EXPECT_EQ(stream.coresight.units->at(0).id[1], 0x4100f433U);
 }
 
 TEST(PerfSideband, ComesFromThisMachinesKernel) {
@@ -188,7 +261,7 @@ TEST(PerfSideband, ComesFromThisMachinesKernel) {
   std::optional<capture::perf::SidebandWatch> watch;
   const capture::perf::Scope scope{parse_cpu_list("all"), {launch.pid()}, true};
   const std::string refusal = error_of([&] {
-    watch.emplace(capture::host_system(), scope, capture::perf::SidebandWatch::Subjects{});
+    watch.emplace(capture::host_system(), scope, capture::perf::SidebandWatch::Subject::tasks);
   });
   if (!watch) GTEST_SKIP() << refusal;
   launch.release();

@@ -31,9 +31,10 @@ std::uint64_t whole_packets_in(const std::array<Bytes, 2>& parts) {
 }  // namespace
 
 AuxStream::AuxStream(Recorder& recorder, System& system, const perf_event_attr& attr,
-                     const Scope& scope, std::int32_t cpu)
+                     const Scope& scope, std::int32_t cpu, std::function<void(Bytes)> on_sample)
     : recorder_(recorder),
       system_(system),
+      on_sample_(std::move(on_sample)),
       events_(system, attr, scope, cpu, aux_record_ring_size) {}
 
 int AuxStream::map(std::uint64_t size, bool overwrite) {
@@ -51,20 +52,18 @@ void AuxStream::open_buffer(bool keep_parts) {
   if (overwrite_) overwritten_.emplace(ring_.bytes(), *buffer_, [this] { return head(); });
 }
 
-bool AuxStream::drain() {
+void AuxStream::drain() {
   // The head comes first: a loss before it must not be found only after the bytes beyond it.
   const std::uint64_t end = head();
-  bool snapshot_due = false;
-  events_.drain([&](Bytes record) { snapshot_due |= take(record); });
+  events_.drain([this](Bytes record) { take(record); });
   if (!overwrite_ && !keep_parts_ && end > tail_) {
     write_up_to(tail_ + whole_packets_in(ring_parts(ring_.bytes(), tail_, end)));
   }
   if (disabled_by_kernel_) {
     write_up_to(head());
-    events_.control(PERF_EVENT_IOC_ENABLE);
+    events_.set_enabled(true);
     disabled_by_kernel_ = false;
   }
-  return snapshot_due;
 }
 
 void AuxStream::drain_stopped() {
@@ -76,21 +75,21 @@ void AuxStream::drain_stopped() {
   }
 }
 
-bool AuxStream::take(Bytes record) {
+void AuxStream::take(Bytes record) {
   namespace format = recording::perf;
   Cursor body(record, "a record from the kernel");
   sideband::Record report = stamp_of(record);
   switch (body.read<format::RecordHeader>().type) {
     case format::RecordType::sample:
-      return true;
+      return on_sample_(record);
     case format::RecordType::aux: {
       const auto part = body.read<format::AuxBody>();
       take_aux(part.offset + part.size, part.flags);
-      return false;
+      return;
     }
     case format::RecordType::lost:  // one of those may have told of a full ring
       take_aux(head(), format::aux_flag::truncated);
-      return false;
+      return;
     case format::RecordType::itrace_start: {
       const auto task = body.read<format::TaskIds>();
       report.task = {task.pid, task.tid};
@@ -101,10 +100,9 @@ bool AuxStream::take(Bytes record) {
       report.what = sideband::HardwareId{body.read<std::uint64_t>()};
       break;
     default:
-      return false;
+      return;
   }
   recorder_.add(std::move(report));
-  return false;
 }
 
 void AuxStream::take_aux(std::uint64_t end, std::uint64_t flags) {

@@ -38,9 +38,16 @@ perf_event_attr base_attr(const Scope& scope) {
   attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER;
   attr.sample_id_all = 1;
   attr.disabled = 1;
-  attr.inherit = !scope.cpu_wide();
+  attr.inherit = !scope.threads.empty();
   attr.enable_on_exec = scope.from_exec;
   attr.exclude_kernel = 1;
+  return attr;
+}
+
+perf_event_attr dummy_attr(const Scope& scope) {
+  perf_event_attr attr = base_attr(scope);
+  attr.type = PERF_TYPE_SOFTWARE;
+  attr.config = PERF_COUNT_SW_DUMMY;
   return attr;
 }
 
@@ -85,45 +92,99 @@ void fail_to_map(int error, std::uint64_t size) {
 
 CpuEvents::CpuEvents(System& system, const perf_event_attr& attr, const Scope& scope,
                      std::int32_t cpu, std::size_t data_size)
-    : system_(&system), cpu_(cpu) {
-  const auto refuse = [&](int error) {
-    fail("cannot trace on CPU {}: {}", cpu, explain_refusal(system, error, attr, scope.cpu_wide()));
-  };
+    : system_(&system), attr_(attr), cpu_wide_(scope.cpu_wide()), cpu_(cpu) {
+  if (scope.by_name) {
+    idle_owner_ = system.perf_event_open(&attr, 0, cpu, -1);
+    if (!idle_owner_) refuse(errno);
+  }
   for (const std::int32_t thread : scope.cpu_wide() ? std::vector{-1} : scope.threads) {
     UniqueFd opened = system.perf_event_open(&attr, thread, cpu, -1);
     if (!opened && errno != ESRCH) refuse(errno);
     if (opened) events_.push_back({thread, std::move(opened)});
   }
-  if (events_.empty()) refuse(ESRCH);
+  if (events_.empty() && !idle_owner_) refuse(ESRCH);
   const std::size_t page_size = getpagesize();
   data_size = std::max(data_size, page_size);
   memory_ = DeviceMemory(system, descriptor(), page_size + data_size, PROT_READ | PROT_WRITE);
   if (!memory_) fail_to_map(errno, data_size);
-  for (const ThreadEvent& event : std::span(events_).subspan(1)) {
-    if (system.ioctl(event.descriptor.get(), PERF_EVENT_IOC_SET_OUTPUT, descriptor()) != 0) {
+  for (std::size_t index = 1; index < events_.size(); ++index) {
+    if (control(events_[index].descriptor, PERF_EVENT_IOC_SET_OUTPUT, descriptor()) != 0) {
       fail_errno("cannot share a trace buffer between threads");
     }
   }
 }
 
-int CpuEvents::add_member(const perf_event_attr& attr, bool writes_records) {
-  for (const ThreadEvent& leader : events_) {
-    UniqueFd member = system_->perf_event_open(&attr, leader.thread, cpu_, leader.descriptor.get());
-    if (!member && errno == ESRCH) continue;
-    if (!member || (writes_records &&
-                    system_->ioctl(member.get(), PERF_EVENT_IOC_SET_OUTPUT, descriptor()) != 0)) {
-      return errno;
-    }
-    members_.push_back(std::move(member));
-  }
-  return 0;
+void CpuEvents::refuse(int error) const {
+  fail("cannot trace on CPU {}: {}", cpu_, explain_refusal(*system_, error, attr_, cpu_wide_));
 }
 
-int CpuEvents::control(unsigned long request, std::uintptr_t argument) {
+int CpuEvents::control(const UniqueFd& event, unsigned long request,
+                       std::uintptr_t argument) const {
+  return !event || system_->ioctl(event.get(), request, argument) == 0 ? 0 : errno;
+}
+
+int CpuEvents::open_member(ThreadEvent& leader, const Member& member) {
+  const UniqueFd& opened = leader.members.emplace_back(
+      system_->perf_event_open(&member.attr, leader.thread, cpu_, leader.descriptor.get()));
+  if (!opened) return errno == ESRCH ? 0 : errno;
+  return member.writes_records ? control(opened, PERF_EVENT_IOC_SET_OUTPUT, descriptor()) : 0;
+}
+
+int CpuEvents::set_filter(const std::string& text) {
+  filter_ = text;
+  int error = 0;
   for (const ThreadEvent& event : events_) {
-    if (system_->ioctl(event.descriptor.get(), request, argument) != 0) return errno;
+    if (!error) error = control(event.descriptor, PERF_EVENT_IOC_SET_FILTER, Address(text.c_str()));
   }
-  return 0;
+  return error;
+}
+
+int CpuEvents::add_member(const perf_event_attr& attr, bool writes_records) {
+  members_.push_back({attr, writes_records});
+  int error = 0;
+  for (ThreadEvent& leader : events_) {
+    if (!error) error = open_member(leader, members_.back());
+  }
+  return error;
+}
+
+int CpuEvents::change_member(std::size_t index, const perf_event_attr& attr) {
+  members_.at(index).attr = attr;
+  int error = 0;
+  for (const ThreadEvent& leader : events_) {
+    if (!error)
+      error = control(leader.members.at(index), PERF_EVENT_IOC_MODIFY_ATTRIBUTES, Address(&attr));
+  }
+  return error;
+}
+
+int CpuEvents::set_enabled(bool enabled) {
+  enabled_ = enabled;
+  const unsigned long request = enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE;
+  int error = 0;
+  for (const ThreadEvent& event : events_) {
+    if (!error) error = control(event.descriptor, request);
+  }
+  return error;
+}
+
+void CpuEvents::add_thread(std::int32_t thread) {
+  ThreadEvent event{thread, system_->perf_event_open(&attr_, thread, cpu_, -1)};
+  int error =
+      event.descriptor ? control(event.descriptor, PERF_EVENT_IOC_SET_OUTPUT, descriptor()) : errno;
+  if (!error && !filter_.empty()) {
+    error = control(event.descriptor, PERF_EVENT_IOC_SET_FILTER, Address(filter_.c_str()));
+  }
+  for (const Member& member : members_) {
+    if (!error) error = open_member(event, member);
+  }
+  if (!error && enabled_) error = control(event.descriptor, PERF_EVENT_IOC_ENABLE);
+  if (error != 0 && error != ESRCH) refuse(error);
+  if (!error) events_.push_back(std::move(event));
+}
+
+void CpuEvents::remove_thread(std::int32_t thread) {
+  std::erase_if(events_, [thread](const ThreadEvent& event) { return event.thread == thread; });
 }
 
 void CpuEvents::drain(const std::function<void(Bytes)>& take) {
@@ -141,6 +202,7 @@ void CpuEvents::drain(const std::function<void(Bytes)>& take) {
 }
 
 int CpuEvents::wait_descriptor() const {
+  if (idle_owner_) return idle_owner_.get();
   return hung_up_ < events_.size() ? events_[hung_up_].descriptor.get() : -1;
 }
 
@@ -157,6 +219,10 @@ std::optional<TickRate> CpuEvents::rate() const {
     if (shared.lock != version || version % 2 != 0) continue;
     return valid ? std::optional(rate) : std::nullopt;
   }
+}
+
+std::optional<TickRate> kernel_tick_rate(System& system, std::int32_t cpu) {
+  return CpuEvents(system, dummy_attr({}), {}, cpu, 0).rate();
 }
 
 void wait_for_any(const std::vector<CpuEvents*>& all, int timeout_ms) {

@@ -15,24 +15,17 @@ std::vector<std::uint8_t> own_vdso() {
   return {};
 }
 
-// Threads are created and map code on CPUs that are not traced too.
-Scope on_all_cpus(Scope scope) {
-  scope.cpus = parse_cpu_list("all");
-  return scope;
-}
-
 }  // namespace
 
 HostSideband::HostSideband(Recorder& recorder, System& system, const Scope& scope,
                            const KernelCode* kernel)
     : recorder_(recorder),
       kernel_(kernel),
-      tasks_(system, on_all_cpus(scope), {}),
+      tasks_(system, scope, SidebandWatch::Subject::tasks),
       vdso_(own_vdso()) {
   if (kernel == nullptr) return;
   try {
-    patches_.emplace(system, on_all_cpus({}),
-                     SidebandWatch::Subjects{.tasks = false, .kernel_code = true});
+    patches_.emplace(system, Scope{}, SidebandWatch::Subject::kernel_code);
   } catch (const Error& error) {
     recorder.tell(std::string("changes to the kernel's code will be missed: ") + error.what());
   }
@@ -57,6 +50,7 @@ void HostSideband::take(sideband::Record record, bool writable) {
   if (std::holds_alternative<sideband::Lost>(record.what) && !std::exchange(told_loss_, true)) {
     recorder_.tell("the kernel dropped sideband records, so some threads and mappings are missing");
   }
+  if (std::holds_alternative<sideband::Exit>(record.what)) on_exit(record.task.tid);
   const auto* symbol = std::get_if<sideband::KernelSymbol>(&record.what);
   if (symbol != nullptr && !symbol->removed && kernel_ != nullptr) {
     kernel_->record_range(recorder_, record.time, symbol->start, symbol->size);

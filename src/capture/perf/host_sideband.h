@@ -17,6 +17,7 @@ class HostSideband {
   // After Recorder::begin(): what was there before the watch began.
   void record_present(const std::vector<std::int32_t>& pids);
   void drain();
+  std::function<void(std::int32_t tid)> on_exit = [](std::int32_t) {};
 
  private:
   void take(sideband::Record record, bool writable);

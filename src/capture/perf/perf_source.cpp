@@ -6,8 +6,9 @@
 #include "capture/guest/running_guest.h"
 #include "capture/perf/aux_stream.h"
 #include "capture/perf/host_sideband.h"
+#include "capture/perf/named_threads.h"
 #include "capture/perf/pmu.h"
-#include "capture/perf/selection.h"
+#include "capture/perf/triggers.h"
 
 namespace hwtrace::capture {
 namespace {
@@ -34,6 +35,7 @@ class PerfSource final : public Source {
         system_(system),
         pmu_(std::move(pmu)),
         target_(recorder),
+        holder_(recorder),
         guest_(recorder) {}
 
   void start() override {
@@ -41,40 +43,51 @@ class PerfSource final : public Source {
     TraceFormat format = pmu_.format(options_, scope_.cpus, asked_size().value_or(usual_aux_size));
     if (format.kernel) kernel_.emplace(system_);
     const KernelCode* kernel = kernel_ ? &*kernel_ : nullptr;
-    Selection selection(recorder_, target_, kernel, pmu_.address_ranges());
-    const std::vector<std::int32_t> present = choose_threads(selection.holds_target());
+    const Selection selection(recorder_, target_, holder_, kernel, pmu_.address_ranges());
+    const std::vector<std::int32_t> present = choose_threads();
+    trace_scope_ = options_.comm.empty() ? scope_ : Scope{.cpus = scope_.cpus, .by_name = true};
+    triggers_.emplace(options_, selection, trace_scope_);
 
     open_streams(format, selection);
     sideband_.emplace(recorder_, system_, scope_, kernel);
+    sideband_->on_exit = [this](std::int32_t tid) { triggers_->forget_thread(tid); };
+    if (trace_scope_.by_name)
+      named_.emplace(recorder_, system_, scope_, traces()).add_present(present);
     complete(format, selection);
     recorder_.begin(format);
     guest_.begin(format.rate.value_or(TickRate{}));
     for (AuxStream& stream : streams_) stream.open_buffer(pmu_.is_coresight());
     sideband_->record_present(present);
-    if (!scope_.from_exec) control_all(PERF_EVENT_IOC_ENABLE);
-    selection.holds_target() ? selection.let_go() : target_.release();
+    if (!trace_scope_.from_exec) set_enabled(true);
+    if (triggers_->await_code()) return holder_.follow(target_.pid().value_or(0));
+    holder_.holds() ? holder_.let_go() : target_.release();
   }
 
   bool poll(std::chrono::milliseconds timeout) override {
-    std::vector<CpuEvents*> all = sideband_->events();
-    for (AuxStream& stream : streams_) all.push_back(&stream.events());
-    wait_for_any(all, timeout.count());
+    std::vector<CpuEvents*> all = traces();
+    for (const auto& more : {sideband_->events(), named_ ? named_->events() : decltype(all)()}) {
+      all.insert(all.end(), more.begin(), more.end());
+    }
+    wait_for_any(all, holder_.follows() ? 1 : timeout.count());
+    if (holder_.follows()) await_code();
     if (drain()) {
       flush();
       recorder_.snapshot("--snapshot-at");
     }
-    return target_.running();
+    return holder_.follows() || target_.running();
   }
 
   // The position in a ring that is overwritten is known only while tracing is off.
   void flush() override {
     if (!overwrites()) return;
     drain_stopped();
-    control_all(PERF_EVENT_IOC_ENABLE);
+    set_enabled(true);
     paused_ = true;
   }
 
   void stop() override {
+    holder_.leave();
+    if (triggers_->await_code()) recorder_.tell("the library of a trigger was never loaded");
     const bool snapshot_due = drain();
     drain_stopped();
     guest_.finish();
@@ -91,12 +104,23 @@ class PerfSource final : public Source {
     return std::max<std::uint64_t>(size, getpagesize());
   }
 
+  std::vector<CpuEvents*> traces() {
+    std::vector<CpuEvents*> all;
+    for (AuxStream& stream : streams_) all.push_back(&stream.events());
+    return all;
+  }
+
+  void await_code() {
+    holder_.serve([this] { triggers_->place_in(target_.pid().value_or(0), traces()); });
+    if (!triggers_->await_code()) holder_.leave();
+  }
+
   // Returns the processes that are already running.
-  std::vector<std::int32_t> choose_threads(bool past_exec) {
+  std::vector<std::int32_t> choose_threads() {
     // With --vm, a command only sets how long to record.
     const std::optional<std::int32_t> pid = options_.vm ? options_.vm : target_.pid();
     if (!options_.cpus.empty() || !pid) return system_.processes();
-    scope_.from_exec = target_.is_launched() && !past_exec && !options_.vm;
+    scope_.from_exec = target_.is_launched() && !holder_.holds() && !options_.vm;
     scope_.threads = threads_of(*pid);
     if (scope_.threads.empty()) fail("process {} has ended", *pid);
     return scope_.from_exec ? std::vector<std::int32_t>{} : std::vector{*pid};
@@ -112,15 +136,21 @@ class PerfSource final : public Source {
   }
 
   int try_streams(const TraceFormat& format, const Selection& selection, std::uint64_t size) {
-    perf_event_attr attr = trace_attr(format, scope_);
+    perf_event_attr attr = trace_attr(format, trace_scope_);
     attr.aux_watermark = size / 4;
-    selection.adjust(attr);
+    triggers_->adjust(attr);
     if (!options_.start_at.empty()) check_pause(attr);
     streams_.clear();
     for (const std::int32_t cpu : scope_.cpus) {
-      AuxStream& stream = streams_.emplace_back(recorder_, system_, attr, scope_, cpu);
+      AuxStream& stream =
+          streams_.emplace_back(recorder_, system_, attr, trace_scope_, cpu,
+                                [this](Bytes sample) { triggers_->take_sample(sample); });
       if (const int error = stream.map(size, overwrites())) return error;
-      selection.install(system_, scope_, stream.events());
+      const std::string& filter = selection.filter_text();
+      if (const int error = filter.empty() ? 0 : stream.events().set_filter(filter)) {
+        fail_with_errno(error, fmt::format("the kernel refuses the address filter '{}'", filter));
+      }
+      triggers_->install(system_, stream.events());
     }
     return 0;
   }
@@ -140,23 +170,24 @@ class PerfSource final : public Source {
     if (!format.rate) fail_without_clock();
   }
 
-  void control_all(unsigned long request) {
+  void set_enabled(bool enabled) {
     for (AuxStream& stream : streams_) {
-      if (const int error = stream.events().control(request))
+      if (const int error = stream.events().set_enabled(enabled))
         fail_with_errno(error, "cannot switch tracing on or off");
     }
   }
 
+  // Returns whether a snapshot is due.
   bool drain() {
+    if (named_) named_->drain();
     sideband_->drain();
     guest_.poll();
-    bool snapshot_due = false;
-    for (AuxStream& stream : streams_) snapshot_due |= stream.drain();
-    return snapshot_due;
+    for (AuxStream& stream : streams_) stream.drain();
+    return triggers_->snapshot_due(traces());
   }
 
   void drain_stopped() {
-    control_all(PERF_EVENT_IOC_DISABLE);
+    set_enabled(false);
     sideband_->drain();
     for (AuxStream& stream : streams_) {
       if (paused_) stream.mark_pause();
@@ -169,11 +200,15 @@ class PerfSource final : public Source {
   System& system_;
   TracePmu pmu_;
   Target target_;
+  Holder holder_;
   guest::RunningGuest guest_;
-  Scope scope_;
+  Scope scope_;        // of the sideband
+  Scope trace_scope_;  // the same, but for --comm
+  std::optional<Triggers> triggers_;
   std::optional<KernelCode> kernel_;
   std::optional<HostSideband> sideband_;
   std::list<AuxStream> streams_;
+  std::optional<NamedThreads> named_;
   bool paused_ = false;  // since the last drain of the rings
 };
 
@@ -207,6 +242,7 @@ SourceType perf_source(System& system) {
                            .cpus = true,
                            .vm = true,
                            .kernel = true,
+                           .comm = true,
                            .cycles = true,
                            .periods = true,
                            .no_return_compression = true,
@@ -215,6 +251,7 @@ SourceType perf_source(System& system) {
                            .stop_in = true,
                            .start_stop = true,
                            .snapshot_at = true,
+                           .slower_than = true,
                            .buffer_size = true,
                            .agent = true},
           .probe = [&system] { return probe_perf(system); },

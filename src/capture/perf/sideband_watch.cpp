@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/cursor.h"
+#include "hwtrace/record.h"
 #include "recording/perf_format.h"
 
 namespace hwtrace::capture::perf {
@@ -76,18 +77,17 @@ bool read_content(const format::RecordHeader& header, Cursor& body, sideband::Re
 
 }  // namespace
 
-SidebandWatch::SidebandWatch(System& system, const Scope& scope, Subjects subjects) {
-  perf_event_attr attr = base_attr(scope);
-  attr.type = PERF_TYPE_SOFTWARE;
-  attr.config = PERF_COUNT_SW_DUMMY;
-  attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = subjects.tasks;
-  attr.task = attr.context_switch = subjects.tasks;
-  attr.ksymbol = attr.text_poke = subjects.kernel_code;
+SidebandWatch::SidebandWatch(System& system, const Scope& scope, Subject subject) {
+  perf_event_attr attr = dummy_attr(scope);
+  attr.mmap = attr.mmap2 = attr.context_switch = subject == Subject::tasks;
+  attr.comm = attr.comm_exec = attr.task = subject != Subject::kernel_code;
+  attr.ksymbol = attr.text_poke = subject == Subject::kernel_code;
   attr.watermark = 1;
-  attr.wakeup_watermark = sideband_ring_size / 8;
-  for (const std::int32_t cpu : scope.cpus) {
-    CpuEvents& events = cpus_.emplace_back(system, attr, scope, cpu, sideband_ring_size);
-    if (!scope.from_exec) events.control(PERF_EVENT_IOC_ENABLE);
+  attr.wakeup_watermark = subject == Subject::names ? 1 : sideband_ring_size / 8;
+  const std::size_t size = sideband_ring_size / (subject == Subject::names ? 4 : 1);
+  for (const std::int32_t cpu : parse_cpu_list("all")) {
+    CpuEvents& events = cpus_.emplace_back(system, attr, scope, cpu, size);
+    if (!scope.from_exec) events.set_enabled(true);
   }
 }
 

@@ -273,8 +273,7 @@ class SimplePtSource final : public Source {
     if (number("cyc_thresh") != 0) armed.timing = Timing::cycles;
     TraceFormat format = pt_format(system_, unit_, armed, std::bit_floor(ring_size()));
     // The reports of ftrace are on the same clock as perf's.
-    format.rate =
-        perf::SidebandWatch(system_, {.cpus = {cpus_.front().ring.cpu}}, {.tasks = false}).rate();
+    format.rate = perf::kernel_tick_rate(system_, cpus_.front().ring.cpu);
     return format;
   }
 

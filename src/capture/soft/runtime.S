@@ -339,10 +339,12 @@ PUBLIC enter
   mov edx, r8d
   lea r10, [rip + .Ltimeout]
   FUTEX SOFT_REQUEST, FUTEX_WAIT
-  test dword ptr [rip + .Lbase + SOFT_OWNER], FUTEX_OWNER_DIED
-  jnz .Lescape
   cmp dword ptr gs:[SOFT_REQUEST], 0
-  jne .Lsleep
+  je .Lwoken
+  test dword ptr [rip + .Lbase + SOFT_OWNER], FUTEX_OWNER_DIED
+  jz .Lsleep
+  jmp .Lescape
+.Lwoken:
   mov dword ptr gs:[SOFT_WAITING], 0
 .Lanswered:
   STAMP_AS SOFT_RECORD_WAITED
