@@ -36,6 +36,7 @@ void CallLister::start_listing(const FunctionTable& functions) {
     if (std::ranges::none_of(functions.all(), is_named)) fail_for_module(name);
   }
   std::ranges::sort(long_calls_, {}, &LongCall::serial);
+  next_long_call_ = long_calls_.begin();
   listing_ = true;
   next_serial_ = chunk_serial_ = 0;
 }
@@ -62,15 +63,14 @@ bool CallLister::end_chunk(bool even_if_short) {
   return verdict == 1;
 }
 
-inline const CallEnd* CallLister::known_end(std::uint64_t serial) {
+[[gnu::always_inline]] inline const CallEnd* CallLister::known_end(std::uint64_t serial) {
   if (serial >= first_root_serial)
     return &std::ranges::lower_bound(long_calls_, serial, {}, &LongCall::serial)->end;
-  if (next_long_call_ == long_calls_.size() || long_calls_[next_long_call_].serial != serial)
-    return nullptr;
-  return &long_calls_[next_long_call_++].end;
+  if (next_long_call_ == long_calls_.end() || next_long_call_->serial != serial) return nullptr;
+  return &next_long_call_++->end;
 }
 
-[[gnu::flatten]] void CallLister::on_enter(const Stack& stack, Call& call) {
+void CallLister::on_enter(const Stack& stack, Call& call) {
   if (call.serial < first_root_serial) next_serial_ = call.serial + 1;
   if (listing_) {
     list(stack, call);
@@ -79,7 +79,7 @@ inline const CallEnd* CallLister::known_end(std::uint64_t serial) {
   }
 }
 
-inline void CallLister::list(const Stack& stack, Call& call) {
+[[gnu::noinline]] void CallLister::list(const Stack& stack, Call& call) {
   const CallEnd* end = known_end(call.serial);
   const auto depth = static_cast<std::uint32_t>(stack.calls.size() - 1);
   std::uint32_t indent = depth;

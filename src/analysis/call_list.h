@@ -75,7 +75,7 @@ class CallLister final : public StackListener {
   std::uint64_t next_serial_ = 0;
   std::uint64_t chunk_serial_ = 0;
   std::deque<LongCall> long_calls_;  // by serial, once listing
-  std::size_t next_long_call_ = 0;
+  std::deque<LongCall>::const_iterator next_long_call_;
   std::vector<CallRow> rows_;
   std::optional<std::uint32_t> listed_stack_;
   std::vector<std::uint32_t> chosen_depths_;  // by Stack::id: 1 + that of the outermost chosen call

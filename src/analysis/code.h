@@ -59,12 +59,16 @@ void for_each_instruction(Address start, Bytes sizes, Visit visit) {
 
 inline Bytes sizes_of(const flow::Block& block) { return {block.sizes, block.instruction_count}; }
 
+template <typename T>
+[[gnu::noinline]] void grow_to_hold(std::vector<T>& items, std::size_t id) {
+  items.resize(2 * id + 16);
+}
+
 // The entry of `items` for a block, hop or function number.
 template <typename T>
 T& entry_for(std::vector<T>& items, std::size_t id) {
-  if (id >= items.size()) [[unlikely]] {
-    items.resize(2 * id + 16);
-  }
+  if (id >= items.size()) [[unlikely]]
+    grow_to_hold(items, id);
   return items[id];
 }
 

@@ -1,14 +1,12 @@
 #include "analysis/counts.h"
 
-#include <tsl/robin_map.h>
-
 #include <algorithm>
 #include <map>
 #include <numeric>
 
 #include "analysis/code.h"
 #include "base/bytes.h"
-#include "base/number_hash.h"
+#include "base/number_map.h"
 #include "base/sorted_order.h"
 
 namespace hwtrace::analysis {
@@ -63,7 +61,7 @@ void renumber_modules(Counts& counts, std::span<const std::uint32_t> numbers) {
   }
 }
 
-using PointerMap = tsl::robin_map<const void*, std::uint32_t, NumberHash>;
+using PointerMap = NumberMap<const void*, std::uint32_t>;
 
 class CountsBuilder {
  public:
@@ -217,29 +215,27 @@ std::span<const Counts::Edge> Counts::edges_of(std::uint32_t module) const {
 }
 
 void CountCollector::on_counts(std::span<const flow::HopCount> counts) {
-  counts_.insert(counts_.end(), counts.begin(), counts.end());
-}
-
-Counts CountCollector::counts(bool with_blocks) const {
-  CountsBuilder builder(with_blocks);
-  builder.counts.edges.reserve(counts_.size());
+  if (counts.empty()) return;
+  decoded_ = true;
+  CountsBuilder builder(with_blocks_);
+  builder.counts.edges.reserve(counts.size());
   std::vector<std::pair<const flow::Block*, std::uint64_t>> blocks;  // by Block::id
-  for (const flow::HopCount& count : counts_) {
+  for (const flow::HopCount& count : counts) {
     builder.add_edge(count);
-    if (!with_blocks) continue;
+    if (!with_blocks_) continue;
     auto& [block, executions] = entry_for(blocks, count.hop->block->id);
     block = count.hop->block;
     executions += count.executions;
   }
-  builder.counts.blocks.reserve(with_blocks ? counts_.size() : 0);
+  builder.counts.blocks.reserve(with_blocks_ ? counts.size() : 0);
   for (const auto& [block, executions] : blocks) {
     if (executions != 0) builder.add_block(*block, executions);
   }
-  return std::move(builder.counts);
+  counts_.add(std::move(builder.counts));
 }
 
 void CountCollector::add_findings(Findings& findings) const {
-  findings.decoded |= !counts_.empty();
+  findings.decoded |= decoded_;
   gaps_.add_to(findings.gaps);
 }
 

@@ -68,15 +68,19 @@ struct Counts {
 // Gathers what one Decoder counts.
 class CountCollector final : public flow::CountSink {
  public:
+  // Edges alone need no symbols, which take long to read.
+  explicit CountCollector(bool with_blocks) : with_blocks_(with_blocks) {}
+
   void on_counts(std::span<const flow::HopCount> counts) override;
   void on_gap(const Event& gap, const flow::Context& context) override { gaps_.add(gap, context); }
 
-  // Edges alone need no symbols, which take long to read.
-  Counts counts(bool with_blocks) const;
+  Counts take_counts() { return std::move(counts_); }
   void add_findings(Findings& findings) const;
 
  private:
-  std::vector<flow::HopCount> counts_;
+  bool with_blocks_;
+  bool decoded_ = false;
+  Counts counts_;
 
   GapLedger gaps_;
 };

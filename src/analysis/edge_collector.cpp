@@ -10,10 +10,6 @@ constexpr std::uint32_t not_an_edge = -2;
 
 }  // namespace
 
-std::size_t EdgeCollector::EndsHash::operator()(const std::pair<Address, Address>& ends) const {
-  return afl_hash(ends.first, ends.second);
-}
-
 void EdgeCollector::begin(std::span<std::uint8_t> afl_map) {
   afl_map_ = afl_map;
   listed_count_ = gap_count_ = 0;

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <tsl/robin_map.h>
-
 #include <vector>
 
+#include "base/number_map.h"
 #include "flow/sink.h"
 #include "hwtrace/decoder.h"
 
@@ -19,6 +18,8 @@ class EdgeCollector final : public flow::CountSink {
   void on_counts(std::span<const flow::HopCount> counts) override;
   void on_gap(const Event& gap, const flow::Context& context) override;
 
+  void forget_blocks() override { edge_of_hop_.clear(); }
+
   std::span<const EdgeCount> edges() const { return {listed_.data(), listed_count_}; }
   std::uint64_t gap_count() const { return gap_count_; }
   const Event& first_gap() const { return first_gap_; }
@@ -30,15 +31,12 @@ class EdgeCollector final : public flow::CountSink {
     std::uint32_t hash = 0;
     std::uint32_t place = 0;  // in `listed_`, if the entry there is this edge's
   };
-  struct EndsHash {
-    std::size_t operator()(const std::pair<Address, Address>& ends) const;
-  };
 
   std::uint32_t add_edge(const flow::HopCount& count);
 
   // Blocks overlap, so several hops can be one edge.
   std::vector<std::uint32_t> edge_of_hop_;
-  tsl::robin_map<std::pair<Address, Address>, std::uint32_t, EndsHash> edge_of_ends_;
+  NumberMap<std::pair<Address, Address>, std::uint32_t> edge_of_ends_;
   std::vector<Edge> edges_;
 
   std::span<std::uint8_t> afl_map_;

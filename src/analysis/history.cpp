@@ -103,6 +103,23 @@ void TailKeeper::on_event(const Event& event) {
   next_->on_event(event);
 }
 
+void TailKeeper::forget_blocks() {
+  auto copies = std::make_unique<flow::BlockStore>();
+  for (auto& [thread, tails] : tails_) {
+    for (Tail& each : tails) {
+      keep_last(each.hops, hops_kept);
+      for (const flow::Hop*& hop : each.hops) {
+        const flow::Block& block = *hop->block;
+        hop = copies->new_hop(
+            copies->new_block(block.start, sizes_of(block), block.kind, block.isa, block.mapping),
+            hop->target, hop->taken);
+      }
+    }
+  }
+  copies_ = std::move(copies);
+  next_->forget_blocks();
+}
+
 void TailKeeper::join(std::span<const TailKeeper> keepers, ThreadHistory& history) {
   std::map<std::size_t, const Tail*> by_piece;
   for (const TailKeeper& keeper : keepers) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analysis/stack_tracker.h"
+#include "flow/block_store.h"
 
 namespace hwtrace::analysis {
 
@@ -59,6 +60,7 @@ class TailKeeper final : public flow::Sink {
   void on_context(const flow::Context& context, Nanoseconds time) override;
   void on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) override;
   void on_event(const Event& event) override;
+  void forget_blocks() override;
 
   static void join(std::span<const TailKeeper> keepers, ThreadHistory& history);
 
@@ -72,6 +74,7 @@ class TailKeeper final : public flow::Sink {
 
   Tail& tail();
 
+  std::unique_ptr<flow::BlockStore> copies_;  // of the hops that the decoder has forgotten
   flow::Sink* next_ = nullptr;
   std::size_t piece_ = 0;
   std::map<ThreadKey, std::vector<Tail>> tails_;

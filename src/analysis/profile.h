@@ -1,13 +1,11 @@
 #pragma once
 
-#include <tsl/robin_map.h>
-
-#include <array>
 #include <functional>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "base/number_map.h"
 #include "hwtrace/types.h"
 
 namespace hwtrace::analysis {
@@ -57,17 +55,12 @@ class CallTree {
   std::vector<Node> nodes = {Node()};
 
  private:
-  using Key = std::array<std::uint32_t, 2>;
-  struct KeyHash {
-    std::size_t operator()(const Key& key) const {
-      return (std::uint64_t{key[0]} << 32 | key[1]) * 0x9e37'79b9'7f4a'7c15 >> 32;
-    }
-  };
-
-  static Key key_of(std::uint32_t parent, std::uint32_t function) { return {parent, function}; }
+  static std::uint64_t key_of(std::uint32_t parent, std::uint32_t function) {
+    return std::uint64_t{parent} << 32 | function;
+  }
   std::uint32_t add(std::uint32_t parent, std::uint32_t function);
 
-  tsl::robin_map<Key, std::uint32_t, KeyHash> index_;
+  NumberMap<std::uint64_t, std::uint32_t> index_;
 };
 
 // What stacks cost. It holds only names and numbers, so that runs add up.

@@ -11,16 +11,23 @@ namespace hwtrace::analysis {
 
 Profiler::Profiler(const Options& options) : options_(options) { profile_.timed = options.timed; }
 
-inline std::uint32_t Profiler::number_of(const Function& function) {
-  std::uint32_t& number = entry_for(numbers_, function.id);
-  if (number == 0) [[unlikely]] {
-    number = 1 + profile_.number_of(
-                     {function.name, std::string(function.module_path()), function.start});
-  }
-  return number - 1;
+[[gnu::noinline]] std::uint32_t Profiler::add_function(const Function& function) {
+  const std::uint32_t number =
+      profile_.number_of({function.name, std::string(function.module_path()), function.start});
+  entry_for(numbers_, function.id) = number + 1;
+  return number;
 }
 
-std::uint32_t Profiler::new_node(std::uint32_t parent, std::uint32_t function) {
+inline std::uint32_t Profiler::number_of(const Function& function) {
+  const bool is_known = function.id < numbers_.size() && numbers_[function.id] != 0;
+  return is_known ? numbers_[function.id] - 1 : add_function(function);
+}
+
+[[gnu::noinline]] std::uint32_t Profiler::thread_node(const Thread& thread) {
+  return profile_.tree.child(0, profile_.number_of({thread_name(*thread.context)}));
+}
+
+[[gnu::noinline]] std::uint32_t Profiler::new_node(std::uint32_t parent, std::uint32_t function) {
   CallTree& tree = profile_.tree;
   if (tree.nodes.size() < most_stacks) return tree.child(parent, function);
   if (more_ == 0) more_ = tree.child(0, profile_.number_of({"[more]"}));
@@ -37,8 +44,7 @@ Profiler::ThreadTally& Profiler::tally_of(const Thread& thread) {
 void Profiler::on_enter(const Stack& stack, Call& call) {
   CallTree& tree = profile_.tree;
   std::uint32_t parent = stack.calls.size() > 1 ? stack.calls.end()[-2].mark : 0;
-  if (parent == 0 && options_.per_thread)
-    parent = tree.child(0, profile_.number_of({thread_name(*stack.thread->context)}));
+  if (parent == 0 && options_.per_thread) parent = thread_node(*stack.thread);
   const std::uint32_t function = number_of(*call.function);
   call.mark = tree.find(parent, function);
   if (call.mark == 0) call.mark = new_node(parent, function);

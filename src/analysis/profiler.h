@@ -47,7 +47,9 @@ class Profiler final : public StackListener {
     Nanoseconds last_exit = 0;
   };
 
+  std::uint32_t add_function(const Function& function);
   std::uint32_t number_of(const Function& function);
+  std::uint32_t thread_node(const Thread& thread);
   std::uint32_t new_node(std::uint32_t parent, std::uint32_t function);
   void add_length(const Stack& stack, const Call& call);
   ThreadTally& tally_of(const Thread& thread);

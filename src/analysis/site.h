@@ -1,8 +1,7 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "analysis/functions.h"
+#include "base/number_map.h"
 #include "flow/sink.h"
 
 namespace hwtrace::analysis {
@@ -79,7 +78,7 @@ class SiteMaker {
 
   FunctionTable& functions_;
   image::SymbolFinder symbols_;
-  std::unordered_map<const void*, Owner> owners_;  // by symbol; by module for code without one
+  NumberMap<const void*, Owner> owners_;  // by symbol; by module for code without one
 };
 
 }  // namespace hwtrace::analysis

@@ -72,6 +72,12 @@ void StepMaker::on_event(const Event& event) {
   if (bears_on_stacks(event.kind)) add_aside(event);
 }
 
+void StepMaker::forget_blocks() {
+  block_sites_.clear();
+  stretches_.clear();
+  inlined_runs_.clear();
+}
+
 StepMaker::Stretch StepMaker::stretch_of(const flow::Hop& hop) {
   Stretch& stretch = entry_for(stretches_, hop.id);
   if (stretch.instructions != 0) [[likely]]

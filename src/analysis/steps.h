@@ -50,6 +50,7 @@ class StepMaker final : public flow::Sink, flow::Summariser {
   void on_context(const flow::Context& context, Nanoseconds time) override;
   void on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) override;
   void on_event(const Event& event) override;
+  void forget_blocks() override;
   flow::Summariser* summariser() override { return inlined_ ? nullptr : this; }
   void on_summaries(std::span<const flow::Summary> summaries, Nanoseconds time) override;
 

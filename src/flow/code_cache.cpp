@@ -133,6 +133,7 @@ PtHop* CodeCache::new_hop(const Block& block, Address target, bool taken,
   auto* hop = shared_.store.new_hop<PtHop>(&block, target, taken);
   hop->target_mapping = mapping;
   shared_.hops.add(*hop);
+  ++hop_count_;
   return hop;
 }
 

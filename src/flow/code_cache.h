@@ -1,12 +1,10 @@
 #pragma once
 
-#include <tsl/robin_map.h>
-
 #include <array>
 #include <map>
 #include <vector>
 
-#include "base/number_hash.h"
+#include "base/number_map.h"
 #include "flow/block_store.h"
 #include "flow/hop_table.h"
 #include "x86/instruction_memo.h"
@@ -52,6 +50,8 @@ class CodeCache {
   // Changes whenever a block goes stale.
   std::uint32_t version() const { return version_; }
 
+  std::size_t hop_count() const { return hop_count_; }
+
   // Null if there is none; then why_no_block() says why.
   PtBlock* block_at(Address address);
   GapReason why_no_block(Address address) const;
@@ -67,16 +67,6 @@ class CodeCache {
 
  private:
   using HopKey = std::pair<const Block*, Address>;
-  struct Hash : NumberHash {
-    using NumberHash::operator();
-    std::size_t operator()(const HopKey& key) const {
-      return (*this)((reinterpret_cast<std::uintptr_t>(key.first) << 20) + key.second);
-    }
-  };
-
-  template <typename Key, typename Value>
-  using Table =
-      tsl::robin_map<Key, Value, Hash, std::equal_to<>, LargePageAllocator<std::pair<Key, Value>>>;
 
   image::AddressSpace::Hit find(Address address) const;
   Bytes code_at(Address address) const;
@@ -98,12 +88,13 @@ class CodeCache {
   std::uint32_t version_;
   std::span<const image::CodeChange> changes_;
   std::size_t changes_applied_ = 0;
+  std::size_t hop_count_ = 0;
   mutable Address last_hit_start_ = 0;  // `last_hit_` holds from here to its end
   mutable image::AddressSpace::Hit last_hit_;
-  Table<Address, PtBlock*> blocks_;
+  NumberMap<Address, PtBlock*> blocks_;
   std::map<Address, std::vector<PtBlock*>> blocks_by_page_;  // only if the code ever changes
-  Table<HopKey, PtHop*> told_exits_;
-  Table<HopKey, PtHop*> prefixes_;
+  NumberMap<HopKey, PtHop*> told_exits_;
+  NumberMap<HopKey, PtHop*> prefixes_;
 };
 
 }  // namespace hwtrace::flow

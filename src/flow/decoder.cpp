@@ -16,6 +16,10 @@ namespace {
 constexpr std::size_t total_memo_bytes = 256 << 20;
 constexpr std::size_t min_memo_bytes = 8 << 20;
 
+// Code that has not run for this much trace is probably that of a process that has ended.
+constexpr std::uint64_t idle_bytes_of_all_threads = 32 << 20;
+constexpr std::size_t most_idle_hops = 200'000;
+
 std::size_t memo_bytes(const DecodeOptions& options) {
   if (!options.memo) return 0;
   return std::max(min_memo_bytes, total_memo_bytes / thread_count(options.threads));
@@ -50,9 +54,9 @@ void merge_by_time(std::vector<Feed>& feeds, Nanoseconds to) {
 }  // namespace
 
 struct Decoder::State {
-  State(const Scene& scene_to_decode, const DecodeOptions& options, Resume resume_rule)
+  State(const Scene& scene_to_decode, DecodeOptions decode_options, Resume resume_rule)
       : scene(scene_to_decode),
-        selection(options.selection),
+        options(std::move(decode_options)),
         resume(resume_rule),
         pt(store, memo_bytes(options)) {}
 
@@ -77,6 +81,10 @@ struct Decoder::State {
     return feed;
   }
 
+  bool holds_much_idle_code() const {
+    return pt.idle_hops(idle_bytes_of_all_threads / thread_count(options.threads)) > most_idle_hops;
+  }
+
   // The memo counts every hop that it passes, so it serves only a part that is wanted whole.
   bool memo_can_count(const StreamPart& part, const Piece& piece) const {
     const auto is_selected = [&](const Context* context) { return selects(selection, *context); };
@@ -86,7 +94,8 @@ struct Decoder::State {
   }
 
   const Scene& scene;
-  Selection selection;
+  DecodeOptions options;
+  const Selection& selection = options.selection;
   Resume resume;
   BlockStore store;
   PtKnowledge pt;
@@ -100,7 +109,15 @@ Decoder::Decoder(const Scene& scene, const DecodeOptions& options, Resume resume
 
 Decoder::~Decoder() = default;
 
+void Decoder::start_again() {
+  state_ = std::make_unique<State>(state_->scene, state_->options, state_->resume);
+}
+
 void Decoder::decode(const Piece& piece, Sink& sink, bool with_time) {
+  if (state_->holds_much_idle_code()) {
+    sink.forget_blocks();
+    start_again();
+  }
   SelectingSink selected(sink, state_->selection, piece.from, piece.to);
   std::vector<Feed> feeds;
   for (const StreamPart& part : piece.parts) {
@@ -115,6 +132,11 @@ void Decoder::decode(const Piece& piece, Sink& sink, bool with_time) {
 }
 
 void Decoder::count(const Piece& piece, CountSink& sink) {
+  if (state_->holds_much_idle_code()) {
+    flush_counts(sink);
+    sink.forget_blocks();
+    start_again();
+  }
   state_->counter.set_output(sink);
   for (const StreamPart& part : piece.parts) {
     if (state_->memo_can_count(part, piece)) {

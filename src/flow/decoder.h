@@ -19,6 +19,7 @@ class Decoder {
 
   // `with_time` false lets it skip timing packets; times are then only roughly right.
   // Only what `options.selection` selects reaches the sink.
+  // Each call needs the same sink, or one that keeps nothing of blocks.
   // A piece that continues a flow begins with on_context() and no `enabled` event.
   void decode(const Piece& piece, Sink& sink, bool with_time = true);
 
@@ -32,6 +33,9 @@ class Decoder {
 
  private:
   struct State;
+
+  void start_again();
+
   std::unique_ptr<State> state_;
 };
 

@@ -11,11 +11,6 @@ constexpr unsigned variant_bits = 4;
 
 }  // namespace
 
-void PtKnowledge::flush_counts(CountSink& sink) {
-  memo_.move_counts_to_hops();
-  shared_.hops.flush(sink);
-}
-
 Follower::Follower(PtKnowledge& knowledge, const pt::TraceConfig& config, Sink& sink, bool counting)
     : knowledge_(knowledge),
       hops_(knowledge.hops()),

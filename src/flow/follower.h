@@ -1,34 +1,12 @@
 #pragma once
 
 #include <array>
-#include <map>
 
-#include "flow/memo.h"
+#include "flow/pt_knowledge.h"
 #include "flow/return_stack.h"
 #include "flow/walker.h"
 
 namespace hwtrace::flow {
-
-// What a Decoder has learnt about x86 code, shared by all the streams that it decodes.
-class PtKnowledge {
- public:
-  PtKnowledge(BlockStore& store, std::size_t memo_bytes)
-      : shared_{store}, memo_(shared_.hops, memo_bytes) {}
-
-  CodeCache& code(const image::AddressSpace& space, Isa isa) {
-    return caches_.try_emplace({&space, isa}, space, isa, shared_).first->second;
-  }
-  HopTable& hops() { return shared_.hops; }
-  Memo& memo() { return memo_; }
-  // Gives all counts, and resets them.
-  void flush_counts(CountSink& sink);
-
- private:
-  CodeCache::Shared shared_;
-  Memo memo_;
-
-  std::map<std::pair<const image::AddressSpace*, Isa>, CodeCache> caches_;
-};
 
 // The place in a batch. Outcomes and tokens move apart, since a TIP can be deferred.
 struct BatchCursor {

@@ -18,6 +18,7 @@ void HopTable::add(PtHop& hop) {
       make_room(items, size);
       items.resize(size, value);
     };
+    make_room(with_onward_, size);
     grow(hops_, nullptr);
     grow(onward_, no_onward);
     grow(executions_, 0);
@@ -28,7 +29,15 @@ void HopTable::add(PtHop& hop) {
   ++size_;
 }
 
-void HopTable::forget_onward() { std::ranges::fill(onward_, no_onward); }
+void HopTable::set_onward(HopId from, bool taken, HopId to) {
+  if (onward_[from] == no_onward) with_onward_.push_back(from);
+  onward_[from][taken ? 1 : 0] = to;
+}
+
+void HopTable::forget_onward() {
+  for (const HopId hop : with_onward_) onward_[hop] = no_onward;
+  with_onward_.clear();
+}
 
 void HopTable::flush(CountSink& sink) {
   const auto counted = std::span(counted_).first(std::exchange(counted_size_, 0));

@@ -31,7 +31,8 @@ class HopTable {
   PtHop& operator[](HopId id) const { return *hops_[id]; }
   std::size_t size() const { return size_; }
 
-  Onward* onward() { return onward_.data(); }
+  const Onward* onward() const { return onward_.data(); }
+  void set_onward(HopId from, bool taken, HopId to);
   void forget_onward();
 
   void count(HopId id, std::uint64_t executions) {
@@ -48,6 +49,7 @@ class HopTable {
   std::size_t size_ = 0;
   LargeVector<PtHop*> hops_;
   LargeVector<Onward> onward_;
+  LargeVector<HopId> with_onward_;
   LargeVector<std::uint64_t> executions_;
   LargeVector<std::uint64_t> cuts_;
   LargeVector<HopId> counted_;

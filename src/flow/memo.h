@@ -1,10 +1,8 @@
 #pragma once
 
-#include <tsl/robin_map.h>
-
 #include <array>
 
-#include "base/number_hash.h"
+#include "base/number_map.h"
 #include "flow/step_key.h"
 #include "flow/walker.h"
 
@@ -98,15 +96,10 @@ class Memo {
 
   // Call it for all trace that is decoded.
   void note_trace_bytes(std::size_t bytes);
+  std::uint64_t trace_bytes() const { return trace_bytes_; }
   void move_counts_to_hops();
 
  private:
-  struct ReturnHash {
-    std::size_t operator()(const std::pair<Place, Address>& key) const {
-      return NumberHash()(key.first + key.second);
-    }
-  };
-
   void link(std::uint32_t step);
   void grow_index();
   void watch_growth();
@@ -123,7 +116,7 @@ class Memo {
   LargeVector<Item> items_;
   std::vector<Address> long_calls_;
   LargeVector<std::uint32_t> step_counts_;
-  tsl::robin_map<std::pair<Place, Address>, Place, ReturnHash> return_places_;
+  NumberMap<std::pair<Place, Address>, Place> return_places_;
 
   std::uint64_t trace_bytes_ = 0;
   std::uint64_t counted_from_ = 0;  // these three are values of `trace_bytes_`

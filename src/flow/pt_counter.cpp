@@ -43,7 +43,9 @@ class PtCounter::Share {
 void PtCounter::count(const recording::Stream& stream, const StreamPart& part, CountSink& sink) {
   const std::uint64_t size = std::min(part.end, stream.bytes.size());
   StreamPart next = part;
-  for (; next.begin + sample_bytes + least_sweep_bytes < size; next.begin = next.end) {
+  // The contexts of an emulated machine do not tell ahead when their code changes.
+  const bool may_sweep = !scene_.is_emulated();
+  for (; may_sweep && next.begin + sample_bytes + least_sweep_bytes < size; next.begin = next.end) {
     next.end = next.begin + sample_bytes;
     const bool sweeps = count_alone(stream, next, sink);
     next.begin = next.end;
@@ -92,6 +94,7 @@ void PtCounter::count_in_shares(const recording::Stream& stream, const StreamPar
 
 bool PtCounter::code_changes_in(const recording::Stream& stream, const StreamPart& part) {
   if (!stream.timed) return false;
+
   const auto [entry, is_new] = change_times_.try_emplace(part.stream);
   std::vector<Nanoseconds>& times = entry->second;
   if (is_new) {

@@ -24,8 +24,8 @@ struct Block {
 };
 
 // A block, and the way it was left.
-// A decoder makes each Block and Hop once, numbers them from 0 in `id`, and keeps them for as
-// long as it lives. So a sink can keep what it knows about them in a vector.
+// A decoder makes each Block and Hop once, numbers them from 0 in `id`, and keeps them until it
+// calls forget_blocks(). So a sink can keep what it knows about them in a vector.
 struct Hop {
   const Block* block = nullptr;
   Address target = no_address;  // where control went, taken or not; no_address if untold
@@ -84,6 +84,9 @@ class Sink {
   virtual void on_hops(std::span<const Hop* const> hops, Nanoseconds time) = 0;
   virtual void on_event(const Event& event) = 0;
 
+  // Between pieces: all blocks, hops and summaries so far are about to go, and numbers start again.
+  virtual void forget_blocks() {}
+
   // If it has one, a decoder may give its summaries in place of hops.
   virtual Summariser* summariser() { return nullptr; }
   virtual void on_summaries(std::span<const Summary> /*summaries*/, Nanoseconds /*time*/) {}
@@ -106,6 +109,8 @@ class CountSink {
 
   virtual void on_counts(std::span<const HopCount> counts) = 0;
   virtual void on_gap(const Event& gap, const Context& context) = 0;
+  // As for a Sink. All their counts have been given.
+  virtual void forget_blocks() {}
 };
 
 }  // namespace hwtrace::flow

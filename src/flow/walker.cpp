@@ -136,7 +136,7 @@ inline unsigned Walker::follow_onward(pt::Outcomes outcomes, unsigned left) {
 
 inline void Walker::take_conditional(PtBlock& block, bool taken) {
   PtHop* hop = code_of(block.start).exit(block, taken);
-  if (link_ != nullptr && hop->live_next() != nullptr) hops_.onward()[link_->id][taken] = hop->id;
+  if (link_ != nullptr && hop->live_next() != nullptr) hops_.set_onward(link_->id, taken, hop->id);
   push(hop);
 }
 

@@ -1,10 +1,10 @@
-#include <tsl/robin_map.h>
+
 
 #include <algorithm>
 #include <vector>
 
 #include "analysis/code.h"
-#include "base/number_hash.h"
+#include "base/number_map.h"
 
 #include "output/coverage.h"
 
@@ -51,7 +51,7 @@ void write_sums(std::vector<Count>& counts, std::string_view head, std::string_v
 void write_bolt(const analysis::Counts& counts, std::uint32_t module, Output& out) {
   std::vector<Count> branches;
   std::vector<Count> runs;
-  tsl::robin_map<Address, Address, NumberHash> calls;  // by return address
+  NumberMap<Address, Address> calls;  // by return address
   const auto blocks = counts.blocks_of(module);
   for (const analysis::Counts::Block& block : blocks) {
     // BOLT has no basic blocks for the PLT.

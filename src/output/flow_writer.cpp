@@ -44,12 +44,14 @@ void FlowWriter::set_moment(const Moment& moment) {
   }
 }
 
+void FlowWriter::forget_blocks() {
+  kept_.clear();
+  segments_.clear();
+  entries_.clear();
+}
+
 FlowWriter::Entry FlowWriter::keep_template() {
-  if (kept_.size() > most_kept_) {
-    kept_.clear();
-    segments_.clear();
-    entries_.clear();
-  }
+  if (kept_.size() > most_kept_) forget_blocks();
   const auto base = static_cast<std::uint32_t>(kept_.size());
   kept_.add(template_.text.view());
   Entry entry{static_cast<std::uint32_t>(segments_.size()),

@@ -18,6 +18,7 @@ class FlowWriter final : public flow::Sink {
   void on_context(const flow::Context& context, Nanoseconds time) override;
   void on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) override;
   void on_event(const Event& event) override;
+  void forget_blocks() override;
 
   void add_findings(Findings& findings) const;
 
