@@ -71,7 +71,7 @@ void KernelCode::read_symbols(std::string_view kallsyms) {
     const std::string_view line = take_line(kallsyms);
     std::string_view rest = line;
     const Address address = number_from(take_word(rest), 16).value_or(0);
-    if (address >> 63 == 0 || take_word(rest).find_first_of("tTwW") != 0) continue;
+    if (!is_kernel_address(address) || take_word(rest).find_first_of("tTwW") != 0) continue;
     const std::string_view name = take_word(rest);
     if (name == "_stext") text_start_ = address;
     if (name == "_etext") text_end_ = address;

@@ -5,6 +5,8 @@
 
 namespace hwtrace::capture {
 
+inline bool is_kernel_address(Address address) { return address >> 63 != 0; }
+
 // The running Linux kernel's code, which differs from its file wherever it has patched itself.
 class KernelCode {
  public:

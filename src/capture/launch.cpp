@@ -10,11 +10,8 @@
 
 #include "base/fail.h"
 #include "base/helper_process.h"
+#include "capture/process.h"
 #include "hwtrace/record.h"
-
-#if defined(__linux__)
-#include <sys/prctl.h>
-#endif
 
 namespace hwtrace::capture {
 namespace {
@@ -32,12 +29,6 @@ int exec_error_of(const std::string& path) {
   if (stat(path.c_str(), &status) != 0) return errno;
   if (S_ISDIR(status.st_mode)) return EISDIR;
   return S_ISREG(status.st_mode) && access(path.c_str(), X_OK) == 0 ? 0 : EACCES;
-}
-
-void admit_tracer([[maybe_unused]] pid_t tracer) {
-#if defined(__linux__)
-  if (tracer != 0) prctl(PR_SET_PTRACER, tracer);
-#endif
 }
 
 [[noreturn]] void run_when_released(int channel, const char* program, char* const* arguments,
@@ -86,7 +77,7 @@ Launch::Launch(const std::vector<std::string>& command, const std::function<void
   if (pid_ < 0) fail_errno("cannot start {}", program_);
   if (pid_ == 0) {
     ours.reset();
-    admit_tracer(tracer);
+    if (tracer != 0) allow_tracer(tracer);
     send(theirs.get(), "", 1, MSG_NOSIGNAL);
     run_when_released(theirs.get(), program_.c_str(), arguments.data(), before_exec);
   }

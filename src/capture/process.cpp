@@ -13,6 +13,10 @@
 #include "capture/system.h"
 #include "image/elf_file.h"
 
+#if defined(__linux__)
+#include <sys/prctl.h>
+#endif
+
 namespace hwtrace::capture {
 namespace {
 
@@ -130,6 +134,12 @@ void record_process(Recorder& recorder, Nanoseconds time, std::int32_t pid) {
     if (region.executable && (region.has_file() || !region.writable))
       record_region(recorder, time, {pid, pid}, region, memory);
   }
+}
+
+void allow_tracer([[maybe_unused]] std::int32_t pid) {
+#if defined(__linux__)
+  prctl(PR_SET_PTRACER, pid);
+#endif
 }
 
 // The kernel decides, by the check that guards /proc/PID/maps; the rest only finds the cause.

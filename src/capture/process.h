@@ -58,6 +58,8 @@ void record_region(Recorder& recorder, Nanoseconds time, const sideband::Task& t
 // Writable code that has no file is left out, since it will not stay as it is.
 void record_process(Recorder& recorder, Nanoseconds time, std::int32_t pid);
 
+// Under Yama a process must name a tracer that is not its ancestor.
+void allow_tracer(std::int32_t pid);
 // Throws, with the cause, unless this process's credentials let it trace `pid`.
 // The session checks `--pid` and `--vm` before it makes the source.
 void check_may_trace(std::int32_t pid);

@@ -72,16 +72,6 @@ std::optional<CpuModel> cpu_model(System& system) {
                   .stepping = signature & 0xf};
 }
 
-void add_joined(std::vector<HardwareRange>& all, std::vector<AddressRange> ranges, bool stops) {
-  std::ranges::sort(ranges, {}, &AddressRange::first);
-  for (const AddressRange& range : ranges) {
-    if (all.empty() || all.back().stops != stops || range.first > all.back().range.last + 1) {
-      all.push_back({range, stops});
-    }
-    all.back().range.last = std::max(all.back().range.last, range.last);
-  }
-}
-
 void map_fixed_program(Controls& controls, pt::Gate& gate, const std::string& path) {
   if (!image::is_elf(MappedFile::open(path)->bytes())) return;
   const image::ElfFile program(path);
@@ -161,8 +151,8 @@ void fail_without_clock() {
 
 std::vector<HardwareRange> hardware_ranges(const pt::Gate& gate, unsigned limit) {
   std::vector<HardwareRange> ranges;
-  add_joined(ranges, gate.filters, false);
-  add_joined(ranges, gate.stop_ranges, true);
+  for (const AddressRange& range : pt::joined(gate.filters)) ranges.push_back({range, false});
+  for (const AddressRange& range : pt::joined(gate.stop_ranges)) ranges.push_back({range, true});
   if (ranges.size() > limit) {
     fail(
         "--filter and --stop-in need {} address ranges, and the trace unit has {}; join them "

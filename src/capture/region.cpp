@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "base/helper_process.h"
+#include "capture/process.h"
 
 #if defined(__linux__)
 #include <sys/prctl.h>
@@ -49,6 +50,9 @@ void leave_program_signals() {
 
 void serve_region(int channel, const RecordOptions& options) {
   leave_program_signals();
+#if defined(__linux__)
+  prctl(PR_SET_CHILD_SUBREAPER, 1);  // Yama then lets this process's guardian attach too
+#endif
   RegionRequest request{};
   std::optional<Session> session;
   if (receive(channel, &request, 1) != 1 ||
@@ -61,13 +65,6 @@ void serve_region(int channel, const RecordOptions& options) {
   // A program that has died is given time to be seen so, with its signal.
   if (received != 1) session->wait_for(std::chrono::seconds(1));
   reply_after(channel, [&] { session->finish(); });
-}
-
-// Under Yama a process must name a tracer that is not its ancestor.
-void allow_tracer([[maybe_unused]] pid_t pid) {
-#if defined(__linux__)
-  prctl(PR_SET_PTRACER, pid);
-#endif
 }
 
 }  // namespace
@@ -98,7 +95,7 @@ Region::Region(RecordOptions options) {
   options.pid = getpid();
   helper_ = std::make_unique<Helper>(
       Helper{start_helper([&](int channel) { serve_region(channel, options); }, {STDERR_FILENO})});
-  allow_tracer(helper_->process.pid);
+  capture::allow_tracer(helper_->process.pid);
   helper_->ask(RegionRequest::begin);
 }
 

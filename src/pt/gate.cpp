@@ -8,11 +8,6 @@ namespace {
 // Calls that never return, as after a longjmp, must not pile up for ever.
 constexpr std::size_t max_timed_calls = 4096;
 
-bool any_contains(const std::vector<AddressRange>& ranges, Address ip) {
-  return std::ranges::any_of(ranges,
-                             [ip](const AddressRange& range) { return range.contains(ip); });
-}
-
 bool lists(const std::vector<Address>& places, Address ip) {
   return std::ranges::find(places, ip) != places.end();
 }
@@ -28,6 +23,21 @@ void cut_out(std::vector<AddressRange>& ranges, Address start, Address end) {
 }
 
 }  // namespace
+
+bool any_contains(const std::vector<AddressRange>& ranges, Address ip) {
+  return std::ranges::any_of(ranges,
+                             [ip](const AddressRange& range) { return range.contains(ip); });
+}
+
+std::vector<AddressRange> joined(std::vector<AddressRange> ranges) {
+  std::ranges::sort(ranges, {}, &AddressRange::first);
+  std::vector<AddressRange> whole;
+  for (const AddressRange& range : ranges) {
+    if (whole.empty() || range.first > whole.back().last + 1) whole.push_back(range);
+    whole.back().last = std::max(whole.back().last, range.last);
+  }
+  return whole;
+}
 
 bool Gate::in_filter(Address ip) const { return !filtered || any_contains(filters, ip); }
 

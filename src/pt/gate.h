@@ -7,6 +7,10 @@
 
 namespace hwtrace::pt {
 
+bool any_contains(const std::vector<AddressRange>& ranges, Address ip);
+// In ascending order, with those that touch or overlap made one.
+std::vector<AddressRange> joined(std::vector<AddressRange> ranges);
+
 // Which code of one address space is traced, at run-time addresses.
 struct Gate {
   bool user = true;

@@ -98,6 +98,23 @@ TEST(FullRealKernel, PerfSourceChoosesThreadsAndSnapshots) {
       << guest.err;
 }
 
+// Yama lets a process trace only its descendants, which the guardian has none of.
+TEST(FullRealKernel, SoftSourceWorksUnderYama) {
+  const Workspace workspace;
+  std::filesystem::copy(build_dir() / "tests/capture/region_example", workspace.path());
+  const Outcome guest = run_in_guest(workspace, R"sh(
+    echo 1 >/proc/sys/kernel/yama/ptrace_scope
+    cp region_example "$(command -v hwtrace)" /tmp && cd /tmp && chmod 777 .
+    mkdir -p /etc && echo 'user:x:1000:1000::/tmp:/bin/sh' >/etc/passwd
+    su user -c './hwtrace record --source soft -- sh -c "( (sleep 1; /bin/echo orphan) & ) | cat"'
+    ./hwtrace flow --strict --fields comm | grep -c '^echo$' >/dev/null && echo traced
+    su user -c ./region_example >/dev/null; echo $?
+    su user -c 'sleep 100 & exec ./hwtrace record --source soft --pid $! --duration 1s' >/dev/null
+    echo $?)sh");
+  EXPECT_EQ(guest.out, "orphan\ntraced\n0\n0\n") << guest.err;
+  EXPECT_THAT(guest.err, testing::Not(HasSubstr("untraced")));
+}
+
 TEST(FullRealXen, RefusalIsExplained) {
   const Workspace workspace;
   const std::string boot = guest_command(workspace, R"(

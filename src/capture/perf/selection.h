@@ -7,8 +7,6 @@
 
 namespace hwtrace::capture::perf {
 
-inline bool is_kernel_address(Address address) { return address >> 63 != 0; }
-
 struct FilePlace {
   std::string path;
   std::uint64_t offset = 0;

@@ -38,8 +38,10 @@ class Tracer : public Source {
   Recorder& recorder() const { return recorder_; }
   void release_all() noexcept;
   virtual pt::UnitConfig unit_config() const;
-  // How often Runners are asked whether they want a stop.
-  virtual std::chrono::milliseconds review_period() const { return std::chrono::milliseconds(20); }
+  // How often Runners are asked whether they want a stop, while some thread is translated.
+  virtual std::chrono::milliseconds translated_review_period() const { return usual_review_period; }
+
+  static constexpr std::chrono::milliseconds usual_review_period{20};
 
  private:
   virtual std::unique_ptr<Runner> make_runner(Thread& /*thread*/) { return nullptr; }

@@ -12,8 +12,6 @@
 namespace hwtrace::capture {
 namespace {
 
-constexpr std::chrono::milliseconds name_review_period(20);
-
 // Each restart renews the call's timeout, so a steady stream of stops lets the error through.
 bool hide_interruption(Thread& thread, Registers& registers) {
   constexpr unsigned most_restarts = 16;
@@ -32,7 +30,9 @@ bool is_terminal_stop(int signal) {
 }  // namespace
 
 void Tracer::wait_once() {
-  if (const auto report = waiter_->next(review_period())) {
+  const auto timeout =
+      std::chrono::ceil<std::chrono::milliseconds>(next_review_ - std::chrono::steady_clock::now());
+  if (const auto report = waiter_->next(std::max(timeout, {}))) {
     handle(report->tid, report->status);
     end_holds();
   }
@@ -53,16 +53,18 @@ void Tracer::send_stop_requests() {
 // It takes longer with many threads, and then happens less often.
 void Tracer::review() {
   const auto start = std::chrono::steady_clock::now();
+  std::chrono::milliseconds period = usual_review_period;
   for (const auto& [tid, thread] : threads_) {
+    if (thread->pace == Runner::Pace::translated) period = translated_review_period();
     if (thread->in_runner() && thread->runner->wants_stop()) thread->tracee.interrupt();
   }
   const auto end = std::chrono::steady_clock::now();
-  next_review_ = end + review_period() * 3 / 4 + 10 * (end - start);
+  next_review_ = end + std::max<std::chrono::nanoseconds>(period, 10 * (end - start));
 }
 
 // What no stop reports.
 void Tracer::review_names() {
-  next_name_review_ = std::chrono::steady_clock::now() + name_review_period;
+  next_name_review_ = std::chrono::steady_clock::now() + usual_review_period;
   for (const auto& [tid, thread] : threads_) {
     if (recorder_.options().comm.empty() || !thread->in_runner()) continue;
     if (thread_name(thread->task.pid, tid) != thread->name) thread->tracee.interrupt();
@@ -227,7 +229,11 @@ bool Tracer::try_runner(Thread& thread, Registers& registers) {
   }
   if (!thread.in_runner()) return false;
   send_stop_requests();  // the others must not run on into code that this one has mapped
-  if (!thread.coasts()) thread.tracee.set_registers(registers);
+  if (!thread.coasts()) {
+    thread.tracee.set_registers(registers);
+    next_review_ =
+        std::min(next_review_, std::chrono::steady_clock::now() + translated_review_period());
+  }
   thread.pace == Runner::Pace::watched ? thread.tracee.run_to_syscall() : thread.tracee.run();
   return true;
 }

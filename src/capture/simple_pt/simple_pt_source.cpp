@@ -177,7 +177,7 @@ class SimplePtSource final : public Source {
     for (const auto& [parameter, places] :
          {std::pair("trace_start", &gate.starts), std::pair("trace_stop", &gate.stops)}) {
       if (places->empty()) continue;
-      if (places->size() > 1 || places->front() >> 63 == 0) {
+      if (places->size() > 1 || !is_kernel_address(places->front())) {
         fail_usage(
             "the simple-pt source takes one --start-at and one --stop-at, both in the kernel");
       }

@@ -31,11 +31,6 @@ constexpr auto pause_after_failure = 100ms;
 constexpr auto quiet_before_cover = 5ms;
 constexpr auto trap_check_period = 20ms;
 
-bool any_holds(const std::vector<AddressRange>& ranges, Address pc) {
-  return std::ranges::any_of(ranges,
-                             [pc](const AddressRange& range) { return range.contains(pc); });
-}
-
 bool same_ranges(const std::vector<AddressRange>& a, const std::vector<AddressRange>& b) {
   const auto ends = [](const AddressRange& range) { return std::pair(range.first, range.last); };
   return std::ranges::equal(a, b, {}, ends, ends);
@@ -55,6 +50,10 @@ Coasting::Coasting(Recorder& recorder, Thread& thread, Coasters& shared)
     ranges_are_functions_ &= !selector.is_range() || (selector.first && !selector.end);
     has_absolute_range_ |= selector.absolute().has_value();
   }
+  // A new thread's stack is empty.
+  const Registers start = thread.tracee.registers();
+  stack_was_clear_ = thread.task.tid != thread.task.pid && start.rax == 0 &&
+                     (start.orig_rax == SYS_clone || start.orig_rax == SYS_clone3);
   if (!shared_.loader) shared_.loader = find_loader(thread.task.tid);
 }
 
@@ -93,7 +92,7 @@ bool Coasting::stack_is_clear(Address stack_pointer, const std::vector<AddressRa
   const auto stack = read_memory(process_.code.memory(), stack_pointer, end - stack_pointer);
   for (std::size_t at = 0; at + 8 <= stack.size(); at += 8) {
     const auto word = load<Address>(&stack[at]);
-    if (any_holds(ranges, word) && any_holds(ranges, word - 1)) return false;
+    if (pt::any_contains(ranges, word) && pt::any_contains(ranges, word - 1)) return false;
   }
   return stack_was_clear_ = true;
 }
@@ -137,7 +136,7 @@ bool Coasting::cover(std::vector<AddressRange> ranges, Address pc) {
 
 bool Coasting::set_traps(const Registers& registers, Mode mode) {
   const std::vector<AddressRange> ranges = places(mode);
-  if (any_holds(ranges, registers.rip)) return false;
+  if (pt::any_contains(ranges, registers.rip)) return false;
   if (process_.covers.empty() && suits_breakpoints(ranges) &&
       stack_is_clear(registers.rsp, ranges) && arm(ranges)) {
     return true;
@@ -205,7 +204,7 @@ void Coasting::repair_after_breakpoint() {
   shared_.trap.repair(thread_.tracee, blocked_signals_);
   const Address pc = thread_.tracee.registers().rip;
   const std::vector<AddressRange>& filters = thread_.trace->gate().filters;
-  if (shared_.open_frames > 0 && any_holds(filters, pc) &&
+  if (shared_.open_frames > 0 && pt::any_contains(filters, pc) &&
       std::ranges::find(filters, pc, &AddressRange::first) == filters.end()) {
     --shared_.open_frames;
   }

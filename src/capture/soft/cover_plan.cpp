@@ -7,6 +7,7 @@
 #include "capture/process.h"
 #include "image/elf_file.h"
 #include "image/module.h"
+#include "pt/gate.h"
 #include "x86/instruction.h"
 
 namespace hwtrace::capture::soft {
@@ -57,16 +58,6 @@ bool plan_functions(const image::Module& module, Address bias, const AddressRang
   return true;
 }
 
-void join_neighbours(std::vector<AddressRange>& plan) {
-  std::ranges::sort(plan, {}, &AddressRange::first);
-  std::vector<AddressRange> joined;
-  for (const AddressRange& part : plan) {
-    if (joined.empty() || joined.back().last + 1 < part.first) joined.push_back(part);
-    joined.back().last = std::max(joined.back().last, part.last);
-  }
-  plan = std::move(joined);
-}
-
 }  // namespace
 
 std::optional<std::vector<AddressRange>> plan_covers(pid_t tid,
@@ -93,8 +84,7 @@ std::optional<std::vector<AddressRange>> plan_covers(pid_t tid,
         region->start - module->address_of(region->file_offset, region->end - region->start);
     if (!plan_functions(*module, bias, range, plan)) return std::nullopt;
   }
-  join_neighbours(plan);
-  return plan;
+  return pt::joined(std::move(plan));
 } catch (const Error&) {
   return std::nullopt;
 }

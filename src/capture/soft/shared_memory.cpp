@@ -135,7 +135,9 @@ void remove_shared_memory(const Tracee& target, pid_t maker) {
     call(SYS_munmap, region.start, region.end - region.start);
   }
   const std::string descriptors = fmt::format("/proc/{}/fd", target.tid());
-  for (const int descriptor : numbered_entries(descriptors)) {
+  std::vector<int> numbers = numbered_entries(descriptors);
+  numbers.push_back(0);
+  for (const int descriptor : numbers) {
     if (link_target(fmt::format("{}/{}", descriptors, descriptor)) == file) {
       call(SYS_close, descriptor, 0);
     }

@@ -30,8 +30,8 @@ class SoftTracer final : public Tracer {
   }
 
   // A thread should coast again soon after it has left the filter.
-  std::chrono::milliseconds review_period() const override {
-    return may_coast() ? std::chrono::milliseconds(2) : Tracer::review_period();
+  std::chrono::milliseconds translated_review_period() const override {
+    return may_coast() ? std::chrono::milliseconds(1) : usual_review_period;
   }
 
   pt::UnitConfig unit_config() const override {
