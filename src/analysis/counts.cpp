@@ -18,7 +18,9 @@ template <typename T, typename RankOf, typename Key, typename Join>
 std::vector<std::uint32_t> unite(std::vector<T>& items, std::vector<T> more, RankOf rank_of,
                                  Key key, Join join) {
   if (items.empty()) items.swap(more);
+  items.reserve(items.size() + more.size());
   std::ranges::move(more, std::back_inserter(items));
+  std::vector<T>().swap(more);
   std::vector<std::uint32_t> positions(items.size());
   const auto is_unordered = [&](const T& a, const T& b) { return !(key(a) < key(b)); };
   if (std::ranges::adjacent_find(items, is_unordered) == items.end()) {

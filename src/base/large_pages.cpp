@@ -12,25 +12,33 @@ constexpr std::size_t huge_page_size = 2 << 20;
 // allocation begins with as many small pages, and what is little used stays cheap.
 constexpr std::size_t lead_size = 512 << 10;
 
-std::size_t padded_size(std::size_t size) {
-  return huge_page_size + align_up(size - lead_size, huge_page_size);
+std::size_t mapped_size(std::size_t size) {
+  return lead_size + align_up(size - lead_size, huge_page_size);
 }
 
+// It maps memory itself: the heap would keep what is freed, and fill the room that is only
+// reserved.
 class LargePages final : public std::pmr::memory_resource {
   void* do_allocate(std::size_t size, std::size_t alignment) override {
     if (size <= 2 * lead_size) return heap_->allocate(size, alignment);
-    auto* huge =
-        static_cast<char*>(heap_->allocate(padded_size(size), huge_page_size)) + huge_page_size;
+    size = mapped_size(size);
+    void* mapped = ::mmap(nullptr, size + huge_page_size, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED) throw std::bad_alloc();
+    const std::size_t skipped =
+        -(reinterpret_cast<std::uintptr_t>(mapped) + lead_size) % huge_page_size;
+    char* memory = static_cast<char*>(mapped) + skipped;
+    ::munmap(mapped, skipped);
+    ::munmap(memory + size, huge_page_size - skipped);
 #ifdef MADV_HUGEPAGE
-    ::madvise(huge, padded_size(size) - huge_page_size, MADV_HUGEPAGE);
+    ::madvise(memory + lead_size, size - lead_size, MADV_HUGEPAGE);
 #endif
-    return huge - lead_size;
+    return memory;
   }
 
   void do_deallocate(void* memory, std::size_t size, std::size_t alignment) override {
     if (size <= 2 * lead_size) return heap_->deallocate(memory, size, alignment);
-    heap_->deallocate(static_cast<char*>(memory) + lead_size - huge_page_size, padded_size(size),
-                      huge_page_size);
+    ::munmap(memory, mapped_size(size));
   }
 
   bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }

@@ -17,79 +17,91 @@ constexpr std::uint64_t most_sweep_bytes = 2 << 20;
 // handlers, a decoder is faster alone.
 constexpr std::uint64_t most_bytes_per_serial_step = 16;
 
+// A part can reach past the end of its stream, to take in a loss there.
+std::uint64_t size_of(const recording::Stream& stream, const StreamPart& part) {
+  return std::clamp(stream.bytes.size(), part.begin, part.end) - part.begin;
+}
+
+StreamPart slice_of(const recording::Stream& stream, const StreamPart& part, std::size_t index,
+                    std::size_t count) {
+  const auto bound = [&](std::size_t at) {
+    return at == count ? part.end : part.begin + size_of(stream, part) * at / count;
+  };
+  return {part.stream, bound(index), bound(index + 1)};
+}
+
 }  // namespace
 
 // A counting decoder, and its own sink, which knows the context of its gaps.
 class PtCounter::Share {
  public:
   Share(PtCounter& owner, const recording::Stream& stream, const StreamPart& part, CountSink& sink)
-      : decoder({owner.scene_, stream, part, owner.selection_, 0, owner.resume_, false, true},
-                owner.knowledge_, gaps_) {
+      : decoder_({owner.scene_, stream, part, owner.selection_, 0, owner.resume_, false, true},
+                 owner.knowledge_, gaps_) {
     gaps_.set_output(sink);
   }
 
+  PtDecoder& decoder() { return decoder_; }
+
   void finish() {
-    decoder.advance(end_of_time);
-    decoder.runs_on();
+    decoder_.advance(end_of_time);
+    decoder_.runs_on();
   }
 
  private:
   CountingSink gaps_;
-
- public:
-  PtDecoder decoder;
+  PtDecoder decoder_;
 };
 
 void PtCounter::count(const recording::Stream& stream, const StreamPart& part, CountSink& sink) {
-  const std::uint64_t size = std::min(part.end, stream.bytes.size());
-  StreamPart next = part;
+  StreamPart rest = part;
+  const auto take = [&](std::uint64_t size) {
+    const std::uint64_t end = size < size_of(stream, rest) ? rest.begin + size : rest.end;
+    return StreamPart{part.stream, std::exchange(rest.begin, end), end};
+  };
   // The contexts of an emulated machine do not tell ahead when their code changes.
-  const bool may_sweep = !scene_.is_emulated();
-  for (; may_sweep && next.begin + sample_bytes + least_sweep_bytes < size; next.begin = next.end) {
-    next.end = next.begin + sample_bytes;
-    const bool sweeps = count_alone(stream, next, sink);
-    next.begin = next.end;
-    next.end = next.begin + most_sweep_bytes < size ? next.begin + most_sweep_bytes : part.end;
-    if (sweeps) {
-      count_in_shares(stream, next, sink);
+  while (!scene_.is_emulated() && size_of(stream, rest) > sample_bytes + least_sweep_bytes) {
+    if (count_alone(stream, take(sample_bytes), sink)) {
+      count_between_changes(stream, take(most_sweep_bytes), sink);
     } else {
-      count_alone(stream, next, sink);
+      count_alone(stream, take(most_sweep_bytes), sink);
     }
-    if (next.end == part.end) return;
+    if (rest.begin == rest.end) return;
   }
-  count_alone(stream, {part.stream, next.begin, part.end}, sink);
+  count_alone(stream, rest, sink);
 }
 
 bool PtCounter::count_alone(const recording::Stream& stream, const StreamPart& part,
                             CountSink& sink) {
   Share share(*this, stream, part, sink);
-  const std::uint64_t begin = share.decoder.offset();
+  const std::uint64_t begin = share.decoder().offset();
   share.finish();
-  return share.decoder.follower().serial_steps() * most_bytes_per_serial_step >=
-         share.decoder.offset() - begin;
+  return share.decoder().follower().serial_steps() * most_bytes_per_serial_step >=
+         share.decoder().offset() - begin;
 }
 
 // Decoders on both sides of a change would make the code that they share go back and forth.
-void PtCounter::count_in_shares(const recording::Stream& stream, const StreamPart& part,
-                                CountSink& sink) {
-  const std::uint64_t size = std::min(part.end, stream.bytes.size()) - part.begin;
-  const auto slice = [&](std::size_t index, std::size_t count) {
-    return StreamPart{part.stream, part.begin + size * index / count,
-                      index + 1 == count ? part.end : part.begin + size * (index + 1) / count};
-  };
-  if (size < least_sweep_bytes) {
+void PtCounter::count_between_changes(const recording::Stream& stream, const StreamPart& part,
+                                      CountSink& sink) {
+  if (size_of(stream, part) < least_sweep_bytes) {
     count_alone(stream, part, sink);
   } else if (code_changes_in(stream, part)) {
-    count_in_shares(stream, slice(0, 2), sink);
-    count_in_shares(stream, slice(1, 2), sink);
+    count_between_changes(stream, slice_of(stream, part, 0, 2), sink);
+    count_between_changes(stream, slice_of(stream, part, 1, 2), sink);
   } else {
-    std::list<Share> shares;
-    std::array<PtDecoder*, sweep_width> decoders{};
-    for (std::size_t i = 0; i < sweep_width; ++i)
-      decoders[i] = &shares.emplace_back(*this, stream, slice(i, sweep_width), sink).decoder;
-    sweep(decoders, knowledge_.memo());
-    for (Share& share : shares) share.finish();
+    count_side_by_side(stream, part, sink);
   }
+}
+
+void PtCounter::count_side_by_side(const recording::Stream& stream, const StreamPart& part,
+                                   CountSink& sink) {
+  std::list<Share> shares;
+  std::array<PtDecoder*, sweep_width> decoders{};
+  for (std::size_t i = 0; i < sweep_width; ++i)
+    decoders[i] =
+        &shares.emplace_back(*this, stream, slice_of(stream, part, i, sweep_width), sink).decoder();
+  sweep(decoders, knowledge_.memo());
+  for (Share& share : shares) share.finish();
 }
 
 bool PtCounter::code_changes_in(const recording::Stream& stream, const StreamPart& part) {

@@ -15,12 +15,16 @@ class PtCounter {
   // Gives `sink` the gaps, in no order.
   void count(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
 
+  // The same in one sweep, whether that is faster or not.
+  void count_side_by_side(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
+
  private:
   class Share;
 
   // Returns whether a sweep would have been faster.
   bool count_alone(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
-  void count_in_shares(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
+  void count_between_changes(const recording::Stream& stream, const StreamPart& part,
+                             CountSink& sink);
   bool code_changes_in(const recording::Stream& stream, const StreamPart& part);
 
   const Scene& scene_;

@@ -4,9 +4,11 @@
 #include <atomic>
 
 #include "base/cursor.h"
+#include "base/large_pages.h"
 #include "base/mapped_file.h"
 #include "base/parallel.h"
 #include "base/rope.h"
+#include "base/sorted_order.h"
 #include "support/workspace.h"
 
 namespace hwtrace {
@@ -23,6 +25,26 @@ TEST(Rope, CopiesAcrossPartsAndTruncatesInsideOne) {
   rope.truncate(5);
   EXPECT_EQ(as_text(rope.contiguous_at(3)), "de");
   EXPECT_TRUE(rope.contiguous_at(5).empty());
+}
+
+TEST(LargeVector, KeepsItsItemsAndTheirAlignmentAtAnySize) {
+  struct alignas(64) Line {
+    std::size_t number;
+  };
+  LargeVector<Line> lines;
+  for (std::size_t number = 0; number < 100'000; ++number) {
+    make_room(lines, number + 1);
+    lines.push_back({number});
+    ASSERT_EQ(reinterpret_cast<std::uintptr_t>(lines.data()) % alignof(Line), 0);
+    ASSERT_EQ(lines[number / 2].number, number / 2);
+  }
+}
+
+TEST(SortedOrder, GoesByGroupThenValueAndKeepsTheOrderOfEquals) {
+  const std::vector<Rank> items = {{5, 1}, {~0ULL, 0}, {5, 1}, {7, 0}, {0, 2}};
+  std::vector<std::uint32_t> order;
+  for (const Rank& rank : sorted_order(items, std::identity())) order.push_back(rank.index);
+  EXPECT_THAT(order, testing::ElementsAre(3, 1, 0, 2, 4));
 }
 
 TEST(Cursor, NamesWhatWasCutShort) {

@@ -8,18 +8,6 @@
 namespace hwtrace::test {
 namespace {
 
-struct EdgeCounter final : flow::CountSink {
-  void on_counts(std::span<const flow::HopCount> counts) override {
-    for (const flow::HopCount& count : counts) {
-      if (count.arrivals == 0 || !flow::makes_edges(count.hop->block->kind)) continue;
-      edges[{count.hop->block->last, count.hop->target}] += count.arrivals;
-    }
-  }
-  void on_gap(const Event&, const flow::Context&) override {}
-
-  EdgeCounts edges;
-};
-
 int read_for_libipt(std::uint8_t* to, std::size_t size, const pt_asid*, std::uint64_t address,
                     void* context) {
   const auto& space = static_cast<const flow::Context*>(context)->space_of(address);
@@ -33,6 +21,13 @@ bool breaks_edge(pt_event_type type) {
 }
 
 }  // namespace
+
+void EdgeCounter::on_counts(std::span<const flow::HopCount> counts) {
+  for (const flow::HopCount& count : counts) {
+    if (count.arrivals == 0 || !flow::makes_edges(count.hop->block->kind)) continue;
+    edges[{count.hop->block->last, count.hop->target}] += count.arrivals;
+  }
+}
 
 void FlowLog::on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) {
   for (const flow::Hop* hop : hops) {

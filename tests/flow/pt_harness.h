@@ -31,6 +31,13 @@ struct FlowLog final : flow::Sink {
   std::int32_t tid = -1;
 };
 
+struct EdgeCounter final : flow::CountSink {
+  void on_counts(std::span<const flow::HopCount> counts) override;
+  void on_gap(const Event&, const flow::Context&) override {}
+
+  EdgeCounts edges;
+};
+
 inline constexpr std::uint64_t one_piece = std::uint64_t{1} << 40;
 
 FlowLog decode_flow(const flow::Scene& scene, const DecodeOptions& options = {},

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "flow/decoder.h"
+#include "flow/pt_counter.h"
 #include "pt/encoder.h"
 
 namespace {
@@ -48,6 +49,17 @@ Digest decode_both_ways(const flow::Scene& scene, bool memo) {
   return digest;
 }
 
+Digest count_side_by_side(const flow::Scene& scene, std::size_t memo_bytes) {
+  Digest digest;
+  flow::BlockStore store;
+  flow::PtKnowledge knowledge(store, memo_bytes);
+  const recording::Stream& stream = scene.recording().streams.front();
+  flow::PtCounter(scene, {}, flow::Resume::at_next_address, knowledge)
+      .count_side_by_side(stream, {0, 0, stream.bytes.size()}, digest);
+  knowledge.flush_counts(digest);
+  return digest;
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -69,5 +81,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const Digest plain = decode_both_ways(scene, false);
   if (fast.flow != plain.flow || fast.arrivals != plain.arrivals) std::abort();
   if (fast.counted_runs != plain.counted_runs || fast.runs != fast.counted_runs) std::abort();
+  const Digest swept = count_side_by_side(scene, 64 << 10);
+  const Digest walked = count_side_by_side(scene, 0);
+  if (swept.counted_runs != walked.counted_runs || swept.arrivals != walked.arrivals) std::abort();
   return 0;
 }
