@@ -18,7 +18,7 @@ class Coasting : public TracingTest {
   void expect_exact(const std::string& scene, const std::string& lines,
                     const std::vector<std::string>& controls) const {
     const std::string list = "hwtrace flow --strict --fields module,symbol,asm";
-    const std::string order = scene == "others" ? " | sort" : "";
+    const std::string order = scene == "others" || scene == "crowd" ? " | sort" : "";
     const Outcome whole = record("--source soft", "./coaster " + scene + " brief");
     const std::string expected =
         workspace_.output_of(fmt::format("{} | grep -P '{}'{}", list, lines, order));
@@ -41,6 +41,7 @@ class Coasting : public TracingTest {
 
 TEST_F(Coasting, CatchesReturnsAndJumpsIntoTheFilter) { expect_cold_function("frames"); }
 TEST_F(Coasting, CatchesThreadsAndChildren) { expect_cold_function("others"); }
+TEST_F(Coasting, MissesNoCallOfManyThreads) { expect_cold_function("crowd"); }
 TEST_F(Coasting, SeesCodeThatChangedMeanwhile) { expect_cold_function("code"); }
 
 TEST_F(Coasting, LeavesTheProgramsSigtrapAlone) {

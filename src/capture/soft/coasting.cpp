@@ -154,8 +154,12 @@ Coasting::Pace Coasting::begin(const Registers& registers, Mode mode) {
   const bool tries = mode != Mode::traced && (wanted_ || !process_.covers.empty());
   wanted_ = tries && set_traps(registers, mode);
   if (!wanted_) return Pace::outside;
+  const std::uint64_t blocked = thread_.tracee.blocked_signals();
+  // As in its own handler, which may be new.
+  if (blocked & ~std::exchange(blocked_signals_, blocked) & signal_bit(SIGTRAP)) {
+    shared_.trap.forget();
+  }
   shared_.trap.save(thread_.tracee);
-  blocked_signals_ = thread_.tracee.blocked_signals();
   shared_.tids.insert(thread_.task.tid);
   if (calls_to_watch_ != 0 || must_watch_calls()) return Pace::watched;
   shared_.calls_unseen = true;
@@ -164,6 +168,7 @@ Coasting::Pace Coasting::begin(const Registers& registers, Mode mode) {
 
 void Coasting::give_way() {
   stack_was_clear_ = false;
+  shared_.trap.forget();  // translated code makes most system calls unseen too
   disarm();
   process_.uncover(thread_.tracee);
   if (!shared_.calls_unseen) return;

@@ -8,6 +8,7 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -92,6 +93,29 @@ NOINLINE void others(void) {
   printf("%d\n", status);
 }
 
+// Threads enter the filter while the recorder sets or lifts its traps for others.
+static void* call_at_random(void* index) {
+  for (unsigned i = 0, seed = (long)index; i < 25; ++i) {
+    struct timespec start, now;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    const long pause = brief               ? 0
+                       : rand_r(&seed) % 3 ? rand_r(&seed) % 100000
+                                           : rand_r(&seed) % 60000000;
+    do clock_gettime(CLOCK_MONOTONIC, &now), i % 2 && usleep(50);
+    while ((now.tv_sec - start.tv_sec) * 1000000000 + now.tv_nsec - start.tv_nsec < pause);
+    cold(NULL);
+    if (i % 8 == 0 && fork() == 0) cold(NULL), _exit(0);
+  }
+  return NULL;
+}
+
+static void crowd(void) {
+  pthread_t ids[3];
+  for (long i = 0; i < 3; ++i) pthread_create(&ids[i], NULL, call_at_random, (void*)(getpid() + i));
+  for (int i = 0; i < 3; ++i) pthread_join(ids[i], NULL);
+  for (int status; wait(&status) > 0;) printf("%d\n", status);
+}
+
 static void on_trap(int signal) { puts("handled"); }
 
 NOINLINE void traps(void) {
@@ -149,6 +173,7 @@ int main(int argc, char** argv) {
   if (!strcmp(argv[1], "frames")) frames();
   if (!strcmp(argv[1], "others")) others();
   if (!strcmp(argv[1], "handler") || !strcmp(argv[1], "ignored")) traps();
+  if (!strcmp(argv[1], "crowd")) crowd();
   if (!strcmp(argv[1], "code")) changed_code();
   if (!strcmp(argv[1], "libraries")) libraries();
   if (!strcmp(argv[1], "sandbox")) sandbox();
