@@ -15,15 +15,13 @@ std::string large_program() {
   return text + "ret\nloop: mov $240000000, %ecx\n1: dec %ecx\njnz 1b\nret\n";
 }
 
-TEST(FullLongRecordings, OfManyProcessesAreExactAndTakeNoMoreMemoryThanOfFew) {
+TEST(FullLongRecordings, OfManyProcessesAreExactAndCountedInBoundedMemory) {
   const Workspace workspace;
   workspace.write("large.s", large_program());
   workspace.output_of(R"(gcc -nostdlib -static large.s -o large
-    for runs in 3 9; do
-      hwtrace record -o $runs.data -- sh -c "i=0; while [ \$((i += 1)) -le $runs ]; do ./large; done"
-    done)");
+    hwtrace record -- sh -c 'i=0; while [ $((i += 1)) -le 9 ]; do ./large; done')");
   const auto answer = [&](std::string_view command, std::string_view filter) {
-    return workspace.output_of(fmt::format("hwtrace {} 9.data --threads 1 | {}", command, filter));
+    return workspace.output_of(fmt::format("hwtrace {} --threads 1 | {}", command, filter));
   };
   EXPECT_EQ(answer("coverage --module large --fields count", "sort -n | uniq -c | xargs"),
             "220005 9 1 2159999991\n");
@@ -31,14 +29,12 @@ TEST(FullLongRecordings, OfManyProcessesAreExactAndTakeNoMoreMemoryThanOfFew) {
             "_start;loop 4320000018\n_start;much 1980009\n");
   EXPECT_EQ(answer("history", "grep -c 'ends after .* _start+.*: syscall'"), "9\n");
 
-  const auto peak_kilobytes = [&](int runs) {
-    return std::stol(workspace.output_of(fmt::format(
-        R"(hwtrace coverage --threads 1 {}.data >/dev/null &
-           while size=$(grep RssAnon /proc/$!/status); do echo $size; sleep 0.01; done 2>/dev/null |
-             cut -d' ' -f2 | sort -n | tail -1)",
-        runs)));
-  };
-  EXPECT_LT(peak_kilobytes(9), peak_kilobytes(3) * 3 / 2);
+  // Each process takes over 100 MB until it is forgotten.
+  const std::string peak_kilobytes = workspace.output_of(R"(
+    hwtrace coverage --threads 1 >/dev/null &
+    while size=$(grep RssAnon /proc/$!/status); do echo $size; sleep 0.01; done 2>/dev/null |
+      cut -d' ' -f2 | sort -n | tail -1)");
+  EXPECT_LT(std::stol(peak_kilobytes), 512 << 10);
 }
 
 }  // namespace
