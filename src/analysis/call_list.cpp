@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/plain_steps.h"
+
 namespace hwtrace::analysis {
 namespace {
 
@@ -70,6 +72,10 @@ bool CallLister::end_chunk(bool even_if_short) {
   return &next_long_call_++->end;
 }
 
+[[gnu::flatten]] std::size_t CallLister::follow(Stack& stack, std::span<const Step> steps) {
+  return take_plain_steps(stack, steps, *this);
+}
+
 void CallLister::on_enter(const Stack& stack, Call& call) {
   if (call.serial < first_root_serial) next_serial_ = call.serial + 1;
   if (listing_) {
@@ -79,7 +85,14 @@ void CallLister::on_enter(const Stack& stack, Call& call) {
   }
 }
 
-[[gnu::noinline]] void CallLister::list(const Stack& stack, Call& call) {
+[[gnu::noinline]] void CallLister::list_ancestors(const Stack& stack) {
+  for (std::uint32_t level = 0; level + 1 < stack.calls.size(); ++level) {
+    rows_.push_back(
+        {.function = stack.calls[level].function, .depth = level, .kind = CallRow::Kind::ancestor});
+  }
+}
+
+inline void CallLister::list(const Stack& stack, Call& call) {
   const CallEnd* end = known_end(call.serial);
   const auto depth = static_cast<std::uint32_t>(stack.calls.size() - 1);
   std::uint32_t indent = depth;
@@ -96,13 +109,7 @@ void CallLister::on_enter(const Stack& stack, Call& call) {
     return;
   }
 
-  if (with_stacks_ && std::exchange(listed_stack_, stack.id) != stack.id) {
-    for (std::uint32_t level = 0; level < depth; ++level) {
-      rows_.push_back({.function = stack.calls[level].function,
-                       .depth = level,
-                       .kind = CallRow::Kind::ancestor});
-    }
-  }
+  if (with_stacks_ && std::exchange(listed_stack_, stack.id) != stack.id) list_ancestors(stack);
   const bool is_shown = options_.modules.empty() || is_in_chosen_module(*call.function);
   const bool changes_module =
       indent == 0 || stack.calls[depth - 1].function->module != call.function->module;
@@ -121,11 +128,16 @@ void CallLister::on_enter(const Stack& stack, Call& call) {
   if (end != nullptr) set_end(row, *end);
 }
 
+[[gnu::noinline]] void CallLister::note_long_call(const Stack& stack, const Call& call,
+                                                  Ending ending) {
+  long_calls_.push_back({call.serial, end_of(stack, call, ending)});
+}
+
 void CallLister::on_leave(const Stack& stack, const Call& call, Ending ending) {
   if (listing_) {
     if (call.mark != not_listed) set_end(rows_[call.mark], end_of(stack, call, ending));
   } else if (call.serial < chunk_serial_ || call.serial >= first_root_serial) {
-    long_calls_.push_back({call.serial, end_of(stack, call, ending)});
+    note_long_call(stack, call, ending);
   }
 }
 

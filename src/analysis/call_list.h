@@ -50,6 +50,7 @@ class CallLister final : public StackListener {
   bool end_chunk(bool even_if_short);
   std::vector<CallRow>& rows() { return rows_; }
 
+  std::size_t follow(Stack& stack, std::span<const Step> steps) override;
   void on_enter(const Stack& stack, Call& call) override;
   void on_leave(const Stack& stack, const Call& call, Ending ending) override;
   void on_gap(const Stack& stack, const Event& gap) override;
@@ -62,7 +63,9 @@ class CallLister final : public StackListener {
 
   bool is_chosen(const Function& function);
   bool is_in_chosen_module(const Function& function);
+  void list_ancestors(const Stack& stack);
   void list(const Stack& stack, Call& call);
+  void note_long_call(const Stack& stack, const Call& call, Ending ending);
   const CallEnd* known_end(std::uint64_t serial);
 
   const CallsOptions& options_;

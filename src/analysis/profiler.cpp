@@ -7,6 +7,8 @@
 #include "analysis/code.h"
 #include "hwtrace/output.h"
 
+#include "analysis/plain_steps.h"
+
 namespace hwtrace::analysis {
 
 Profiler::Profiler(const Options& options) : options_(options) { profile_.timed = options.timed; }
@@ -34,11 +36,15 @@ inline std::uint32_t Profiler::number_of(const Function& function) {
   return tree.child(more_, function);
 }
 
-Profiler::ThreadTally& Profiler::tally_of(const Thread& thread) {
+[[gnu::noinline]] Profiler::ThreadTally& Profiler::tally_of(const Thread& thread) {
   ThreadTally& tally = entry_for(threads_, thread.id);
   tally.context = thread.context;
   tally.guest = thread.guest;
   return tally;
+}
+
+[[gnu::flatten]] std::size_t Profiler::follow(Stack& stack, std::span<const Step> steps) {
+  return take_plain_steps(stack, steps, *this);
 }
 
 void Profiler::on_enter(const Stack& stack, Call& call) {
@@ -51,7 +57,7 @@ void Profiler::on_enter(const Stack& stack, Call& call) {
   tree.nodes[call.mark].calls += (call.flags & entry_unseen) == 0 ? 1 : 0;
 }
 
-void Profiler::add_length(const Stack& stack, const Call& call) {
+[[gnu::noinline]] void Profiler::add_length(const Stack& stack, const Call& call) {
   const std::uint64_t length = options_.timed ? stack.progress.elapsed - call.start.elapsed
                                               : active_cost(stack, call).instructions;
   CallLengths& lengths = entry_for(lengths_, profile_.tree.nodes[call.mark].function);

@@ -30,6 +30,7 @@ class Profiler final : public StackListener {
 
   explicit Profiler(const Options& options);
 
+  std::size_t follow(Stack& stack, std::span<const Step> steps) override;
   void on_enter(const Stack& stack, Call& call) override;
   void on_leave(const Stack& stack, const Call& call, Ending ending) override;
   void on_absence(const Stack& stack, Absence kind, Nanoseconds from, Nanoseconds to) override;

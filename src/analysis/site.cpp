@@ -193,6 +193,7 @@ Site SiteMaker::site_of(const flow::Block& block) {
     if (site.scheduler == Scheduler::neither && symbol->linkage_name.starts_with("runtime."))
       site.stack_load = StackLoad::none;
   }
+  site.has_plain_exit = site.exit <= Exit::indirect_jump && site.stack_load == StackLoad::none;
   return site;
 }
 

@@ -43,7 +43,8 @@ struct Site {
   bool is_stub = false;           // part of a PLT entry or a retpoline, which are no frames
   bool saves_context = false;     // the entry of setjmp or the like
   bool redirects_return = false;  // a retpoline that leaves its return to another thunk
-  bool is_conditional = false;    //
+  bool is_conditional = false;
+  bool has_plain_exit = false;  // a near branch, after which the stack pointer is where it was
   Address last = 0;
   const image::Mapping* mapping = nullptr;
   std::string_view import;  // the name under which its branch reaches another module

@@ -4,8 +4,13 @@
 #include <utility>
 
 #include "analysis/code.h"
+#include "analysis/plain_steps.h"
 
 namespace hwtrace::analysis {
+
+std::size_t StackListener::follow(Stack& stack, std::span<const Step> steps) {
+  return take_plain_steps(stack, steps, *this);
+}
 
 void Stack::pass_time(Nanoseconds time) {
   // Time 0 is not a time: it comes before a stream's first stamp.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "analysis/steps.h"
@@ -76,6 +77,9 @@ class StackListener {
   virtual void on_gap(const Stack& /*stack*/, const Event& /*gap*/) {}
   // The last that is seen of a thread, before its calls are left.
   virtual void on_thread_end(const Stack& /*stack*/) {}
+
+  // Calls take_plain_steps(). If a final class does that itself, its hooks need no virtual calls.
+  virtual std::size_t follow(Stack& stack, std::span<const Step> steps);
 };
 
 // A trace that starts in mid-stack shows its outer frames only as it returns into them. One pass
@@ -95,6 +99,26 @@ struct StackWorld {
 
 // A branch whose target has not run yet.
 struct Transfer {
+  // Takes the branch that ends `site`. A stub leaves the one that reached it under way.
+  void go_through(const Site& site) {
+    if (!site.is_stub) [[likely]] {
+      from = &site;
+      return;
+    }
+    is_redirected |= site.redirects_return;
+    if (site.exit == Exit::ret && !std::exchange(is_redirected, false)) {
+      const bool undoes_call = from != nullptr && from->exit == Exit::call;
+      *this = {undoes_call ? nullptr : &site};
+      return;
+    }
+    if (from == nullptr) from = &site;
+    if (stub == nullptr) {
+      stub = &site;
+    } else if (const image::Symbol* symbol = site.function->symbol) {
+      binds |= symbol->kind == image::SymbolKind::plt;
+    }
+  }
+
   const Site* from = nullptr;
   const Site* stub = nullptr;  // the first that it passed
   bool binds = false;          // it passed on into the PLT's lazy part
@@ -141,22 +165,30 @@ class Stack {
   // It runs again at `time`, after other stacks did.
   void wake(Thread& runner, Nanoseconds time);
 
+  // `listener` is the world's.
+  template <typename Listener>
   void push(const Function& function, const Site& to, const Site* caller, Address return_address,
-            std::uint8_t flags) {
+            std::uint8_t flags, Listener& listener) {
     Frame& frame = frames.emplace_back();
     frame.return_address = return_address;
     frame.body = to.function;
     frame.call = static_cast<std::uint32_t>(calls.size());
     frame.entered_from = caller;
-    enter(function, caller, flags);
+    enter(function, caller, flags, listener);
+  }
+  void push(const Function& function, const Site& to, const Site* caller, Address return_address,
+            std::uint8_t flags) {
+    push(function, to, caller, return_address, flags, world_.listener);
   }
 
-  void pop(Ending ending) {
-    leave_to(frames.back().call, ending);
+  template <typename Listener>
+  void pop(Ending ending, Listener& listener) {
+    leave_to(frames.back().call, ending, listener);
     if (frames.back().interrupts) [[unlikely]]
       end_interruption();
     frames.pop_back();
   }
+  void pop(Ending ending) { pop(ending, world_.listener); }
 
   // Pushes the first frame. If it is `returned_into`, it was there below the ones before it.
   void push_root(const Function& function, const Site& to, bool returned_into);
@@ -201,20 +233,25 @@ class Stack {
   };
 
   // Field by field: a copy of a whole struct must wait until the stores into it have finished.
-  void enter(const Function& function, const Site* caller, std::uint8_t flags) {
+  template <typename Listener>
+  void enter(const Function& function, const Site* caller, std::uint8_t flags, Listener& listener) {
     Call& call = calls.emplace_back();
     call.function = &function;
     call.caller = caller;
     call.start = {progress.now, progress.elapsed, progress.active, progress.instructions};
     call.serial = world_.calls++;
     call.flags = flags | common_flags;
-    world_.listener.on_enter(*this, call);
+    listener.on_enter(*this, call);
+  }
+  void enter(const Function& function, const Site* caller, std::uint8_t flags) {
+    enter(function, caller, flags, world_.listener);
   }
 
-  void leave_to(std::size_t count, Ending ending) {
-    for (; calls.size() > count; calls.pop_back())
-      world_.listener.on_leave(*this, calls.back(), ending);
+  template <typename Listener>
+  void leave_to(std::size_t count, Ending ending, Listener& listener) {
+    for (; calls.size() > count; calls.pop_back()) listener.on_leave(*this, calls.back(), ending);
   }
+  void leave_to(std::size_t count, Ending ending) { leave_to(count, ending, world_.listener); }
 
   void pass_time(Nanoseconds time);
   void begin_stretch();

@@ -85,47 +85,19 @@ void StackTracker::add_findings(Findings& findings) const {
 
 std::size_t StackTracker::run(Steps steps) {
   for (std::size_t index = 0; index < steps.steps.size(); ++index) {
+    if (runner_ != nullptr) index += world_.listener.follow(stack(), steps.steps.subspan(index));
+    if (index == steps.steps.size()) break;
     const Step& step = steps.steps[index];
     if (step.first == nullptr) [[unlikely]] {
       on_aside(steps.asides[step.instructions]);
       continue;
     }
-    Stack* own = &stack();
-    if (!follow_plainly(*own, *step.first)) [[unlikely]] {
-      ahead_ = {steps.steps.subspan(index), steps.asides};
-      if (!arrive(*step.first)) return index;
-      own = &stack();
-    }
-    own->advance(step.time, step.instructions);
-    if (step.exit != nullptr) depart(*own, *step.exit);
+    ahead_ = {steps.steps.subspan(index), steps.asides};
+    if (!arrive(*step.first)) return index;
+    stack().advance(step.time, step.instructions);
+    if (step.exit != nullptr) depart(stack(), *step.exit);
   }
   return steps.steps.size();
-}
-
-// Nearly all steps are a call of a named function, perhaps through a stub, or a return to where it
-// was called.
-inline bool StackTracker::follow_plainly(Stack& own, const Site& to) {
-  const Site* from = own.transfer.from;
-  if (from == nullptr) return false;
-  if (to.is_stub) return true;
-  if (from->exit == Exit::call) {
-    const bool may_rename = !to.is_named && (own.transfer.stub != nullptr || !from->import.empty());
-    if (!to.at_entry || to.saves_context || may_rename || own.transfer.binds ||
-        from->scheduler != Scheduler::neither || own.frames.size() == Stack::max_depth) {
-      return false;
-    }
-    own.push(*to.function, to, from, from->end, 0);
-  } else {
-    const Frame& top = own.frames.back();
-    if (from->exit != Exit::ret || top.return_address != to.start ||
-        top.stack_load != StackLoad::none || top.interrupts) {
-      return false;
-    }
-    own.pop(Ending::returned);
-    own.frames.back().body = to.function;
-  }
-  own.transfer = {};
-  return true;
 }
 
 inline void StackTracker::depart(Stack& own, const Site& from) {
@@ -134,31 +106,12 @@ inline void StackTracker::depart(Stack& own, const Site& from) {
       [[unlikely]] {
     own.frames.back().stack_load = std::max(own.frames.back().stack_load, from.stack_load);
   }
-  if (from.is_stub) [[unlikely]] {
-    pass_stub(from);
-  } else if (from.exit == Exit::system_return) [[unlikely]] {
+  if (from.is_stub || from.exit <= Exit::indirect_jump) {
+    own.transfer.go_through(from);
+  } else if (from.exit == Exit::system_return) {
     return_from_kernel();
-  } else if (from.exit > Exit::indirect_jump) [[unlikely]] {
-    leave_for_kernel(from);
   } else {
-    own.transfer.from = &from;
-  }
-}
-
-// A stub leaves the branch that reached it under way.
-inline void StackTracker::pass_stub(const Site& stub) {
-  Transfer& transfer = stack().transfer;
-  transfer.is_redirected |= stub.redirects_return;
-  if (stub.exit == Exit::ret && !std::exchange(transfer.is_redirected, false)) {
-    const bool undoes_call = transfer.from != nullptr && transfer.from->exit == Exit::call;
-    transfer = {undoes_call ? nullptr : &stub};
-    return;
-  }
-  if (transfer.from == nullptr) transfer.from = &stub;
-  if (transfer.stub == nullptr) {
-    transfer.stub = &stub;
-  } else if (const image::Symbol* symbol = stub.function->symbol) {
-    transfer.binds |= symbol->kind == image::SymbolKind::plt;
+    leave_for_kernel(from);
   }
 }
 

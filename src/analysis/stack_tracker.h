@@ -56,7 +56,7 @@ class StackTracker {
   Stack& stack() { return *runner_->stack; }
 
   std::size_t run(Steps steps);
-  static bool follow_plainly(Stack& own, const Site& to);
+
   // These give false if they must first see more steps, and are then called again.
   bool arrive(const Site& to);
   bool follow_return(const Site& to);
@@ -66,7 +66,7 @@ class StackTracker {
   bool resume(const Site& to);
 
   void depart(Stack& own, const Site& from);
-  void pass_stub(const Site& stub);
+
   void follow_call(const Site& to);
   void follow_tail_call(const Site& to);
   bool return_past_frames(const Site& to);

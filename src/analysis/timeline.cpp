@@ -4,6 +4,8 @@
 
 #include "analysis/code.h"
 
+#include "analysis/plain_steps.h"
+
 namespace hwtrace::analysis {
 namespace {
 
@@ -29,10 +31,9 @@ Timeline::Timeline(const TimelineOptions& options, FunctionTable& functions, boo
 }
 
 // A thread's first stack is its own; later ones are coroutines.
-std::uint32_t Timeline::track_of(const Stack& stack) {
+[[gnu::noinline]] std::uint32_t Timeline::track_of(const Stack& stack) {
   std::uint32_t& track = entry_for(stack_tracks_, stack.id);
-  if (track != 0) [[likely]]
-    return track - 1;
+  if (track != 0) return track - 1;
   std::uint32_t& own = entry_for(threads_, stack.thread->id).by_lane[0];
   tracks.push_back({stack.thread->context, stack.thread->id, Lane::calls,
                     own != 0 ? std::optional(stack.id) : std::nullopt});
@@ -70,7 +71,7 @@ void Timeline::add(const Slice& slice) {
   if (slices.size() > most_slices_ + most_slices_ / 2) keep_longest(most_slices_);
 }
 
-void Timeline::keep_longest(std::size_t count) {
+[[gnu::noinline]] void Timeline::keep_longest(std::size_t count) {
   if (slices.size() <= count) return;
   std::vector<std::pair<Nanoseconds, std::uint64_t>> lengths(slices.size());
   std::ranges::transform(slices, lengths.begin(), length_of);
@@ -78,6 +79,10 @@ void Timeline::keep_longest(std::size_t count) {
   bar_ = lengths[count];
   longest_dropped = bar_->first;
   dropped += std::erase_if(slices, [&](const Slice& slice) { return length_of(slice) <= *bar_; });
+}
+
+[[gnu::flatten]] std::size_t Timeline::follow(Stack& stack, std::span<const Step> steps) {
+  return take_plain_steps(stack, steps, *this);
 }
 
 void Timeline::on_enter(const Stack& stack, Call& /*call*/) {
