@@ -26,7 +26,7 @@ struct UnitConfig {
   std::uint32_t psb_bytes = 16384;  // the distance between PSBs
   // For a source that matches returns itself: after the first, only psb() writes a PSB.
   bool psb_on_request = false;
-  std::uint32_t chunk_bytes = 256 << 10;  // how much to gather for one call of the output
+  std::uint32_t chunk_bytes = 512 << 10;  // how much to gather for one call of the output
 };
 
 // A software Intel PT unit: what a CPU did goes in, packets come out. It traces all that it is
