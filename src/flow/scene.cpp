@@ -253,8 +253,7 @@ Stint Scene::locate(std::size_t stream, Nanoseconds time, const CpuState& cpu) c
 
 // `time` can be far off when seeking, so the right clock is the one that puts the packet at a time
 // when its own guest ran.
-Ticks Scene::host_ticks(std::size_t index, Nanoseconds time, const CpuState& /*cpu*/,
-                        Ticks guest) const {
+Ticks Scene::host_ticks(std::size_t index, Nanoseconds time, Ticks guest) const {
   const Stream& stream = recording().streams[index];
   if (stream.machine != 0 || !recording().kind.starts_with("perf.data")) return guest;
   const auto time_of = [&](Ticks ticks) {

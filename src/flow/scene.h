@@ -42,7 +42,7 @@ class Scene {
   Stint locate(std::size_t stream, Nanoseconds time, const CpuState& cpu) const;
 
   // The host's value of a TSC packet that was written while `cpu.in_guest`.
-  Ticks host_ticks(std::size_t stream, Nanoseconds time, const CpuState& cpu, Ticks guest) const;
+  Ticks host_ticks(std::size_t stream, Nanoseconds time, Ticks guest) const;
 
   // The address of the kernel's __switch_to, where threads really change; else no_address.
   Address switch_address() const;

@@ -14,8 +14,7 @@ constexpr std::uint64_t smallest_psb_period = 2048;
 }  // namespace
 
 Ticks TimeIndex::correction(Ticks packet_value, Nanoseconds about, const CpuState& cpu) const {
-  const Ticks ticks =
-      cpu.in_guest ? scene_.host_ticks(index_, about, cpu, packet_value) : packet_value;
+  const Ticks ticks = cpu.in_guest ? scene_.host_ticks(index_, about, packet_value) : packet_value;
   return pt::full_tsc(ticks & low_bits(56), stream_.reference) - packet_value;
 }
 

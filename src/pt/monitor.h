@@ -13,7 +13,6 @@ class Monitor {
   // Both outlive the monitor. The gate may change between calls.
   Monitor(Unit& unit, const Gate& gate) : unit_(unit), gate_(&gate) {}
 
-  void set_gate(const Gate& gate) { gate_ = &gate; }
   GateState& state() { return state_; }
   // Called when a snapshot is due, with the unit flushed up to that instruction.
   std::function<void()> on_snapshot;

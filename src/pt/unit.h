@@ -139,7 +139,6 @@ class Unit {
   // Writes a PSB+ now; if enabled, the next instruction is at `ip`. No return after it may be
   // compressed unless its call is after it too.
   void psb(Address ip);
-  std::uint64_t psb_count() const { return psb_count_; }
   // Of all packets so far.
   std::uint64_t size() const { return handed_over_ + (at_ - chunk_.get()); }
 

@@ -37,7 +37,6 @@ enum class Feature : std::uint8_t {
   event_descriptions = 12,
   pmu_mappings = 16,
   auxtrace_index = 18,
-  directory_format = 24,
   compressed = 27,
 };
 
@@ -103,7 +102,6 @@ enum class RecordType : std::uint32_t {
   id_index = 69,
   auxtrace_info = 70,
   auxtrace = 71,
-  auxtrace_error = 72,
   time_conversion = 79,
   header_feature = 80,
   compressed = 81,
@@ -130,8 +128,6 @@ struct RecordHeader {
   std::uint16_t misc = 0;
   std::uint16_t size = 0;  // with this header
 };
-
-inline constexpr std::size_t max_record_size = 65528;
 
 // The bodies that follow a RecordHeader.
 

@@ -17,8 +17,8 @@ Address find_syscall(const Tracee& tracee) {
   constexpr std::size_t searched = 1 << 20;
   const UniqueFd memory = tracee.open_memory();
   std::vector<MemoryRegion> regions = memory_regions(tracee.tid());
-  std::ranges::partition(regions,
-                         [](const MemoryRegion& region) { return region.path == "[vdso]"; });
+  std::partition(regions.begin(), regions.end(),
+                 [](const MemoryRegion& region) { return region.path == "[vdso]"; });
   for (const MemoryRegion& region : regions) {
     if (!region.executable || region.writable || region.shared) continue;
     const auto code =
