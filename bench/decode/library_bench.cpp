@@ -67,14 +67,16 @@ void compare(Bytes trace, const CodeFileForLibipt& code) {
   InstructionCounter counter;
   visitor.visit(trace, counter);
   // At an overflow libipt may run on to the next branch; otherwise the two are equal.
-  const std::uint64_t peer_count = peer.decode(trace);
+  std::uint64_t peer_count = 0;
+  const double peer_cold = seconds_of([&] { peer_count = LibiptPeer(code).decode(trace); });
   if (counter.count == 0 ||
       std::max(peer_count, counter.count) - std::min(peer_count, counter.count) > 100) {
     fail("libipt decodes {} instructions, and hwtrace {}", peer_count, counter.count);
   }
 
-  const double peer_warm = seconds_of([&] { peer.decode(trace); });
-  const double peer_cold = seconds_of([&] { LibiptPeer(code).decode(trace); });
+  // Over a long trace, the filling of libipt's caches is too little to measure.
+  if (peer_cold < 5) peer.decode(trace);
+  const double peer_warm = peer_cold < 5 ? seconds_of([&] { peer.decode(trace); }) : peer_cold;
   const auto print = [&](const char* job, double ours, double theirs) {
     fmt::print("{}\t{}\t{}\t{}\n", job, trace.size(), ours, theirs);
   };

@@ -29,7 +29,8 @@ class EdgeCollector final : public flow::CountSink {
     Address from = 0;
     Address to = 0;
     std::uint32_t hash = 0;
-    std::uint32_t place = 0;  // in `listed_`, if the entry there is this edge's
+    std::uint32_t place = 0;  // in `listed_`
+    std::uint64_t round = 0;  // the last in which it had one
   };
 
   std::uint32_t add_edge(const flow::HopCount& count);
@@ -39,6 +40,7 @@ class EdgeCollector final : public flow::CountSink {
   NumberMap<std::pair<Address, Address>, std::uint32_t> edge_of_ends_;
   std::vector<Edge> edges_;
 
+  std::uint64_t round_ = 1;
   std::span<std::uint8_t> afl_map_;
   std::vector<EdgeCount> listed_;
   std::size_t listed_count_ = 0;

@@ -20,7 +20,7 @@ std::size_t mapped_size(std::size_t size) {
 // reserved.
 class LargePages final : public std::pmr::memory_resource {
   void* do_allocate(std::size_t size, std::size_t alignment) override {
-    if (size <= 2 * lead_size) return heap_->allocate(size, alignment);
+    if (size <= most_small_allocation) return heap_->allocate(size, alignment);
     size = mapped_size(size);
     void* mapped = ::mmap(nullptr, size + huge_page_size, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -37,7 +37,7 @@ class LargePages final : public std::pmr::memory_resource {
   }
 
   void do_deallocate(void* memory, std::size_t size, std::size_t alignment) override {
-    if (size <= 2 * lead_size) return heap_->deallocate(memory, size, alignment);
+    if (size <= most_small_allocation) return heap_->deallocate(memory, size, alignment);
     ::munmap(memory, mapped_size(size));
   }
 

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory_resource>
 #include <vector>
 
 namespace hwtrace {
+
+inline constexpr std::size_t most_small_allocation = 1 << 20;
 
 // For tables that are read at random: big allocations get huge pages, which spare most TLB misses
 // and page faults.
@@ -35,8 +38,9 @@ using LargeVector = std::vector<T, LargePageAllocator<T>>;
 // move to new memory does.
 template <typename T>
 void make_room(LargeVector<T>& items, std::size_t size) {
-  constexpr std::size_t small_bytes = 64 << 10;
-  if (size > items.capacity()) items.reserve(size * (size * sizeof(T) < small_bytes ? 2 : 8));
+  if (size <= items.capacity()) return;
+  constexpr std::size_t most_small = most_small_allocation / sizeof(T);
+  items.reserve(size <= most_small ? std::min(2 * size, most_small) : 8 * size);
 }
 
 }  // namespace hwtrace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 namespace hwtrace::flow {
 
@@ -120,7 +121,7 @@ Failure Follower::take(const Walk& walk) {
       left = left.subspan(count);
     }
   } else {
-    for (const HopId hop : walk.hops) hops_.count(hop, 1);
+    hops_.count(walk.hops, std::identity(), [](HopId) { return 1; });
   }
   if (!walk.hops.empty()) way_in_ = last_hop_ = walk.hops.back();
   returns_.apply(walk.calls, walk.pops);

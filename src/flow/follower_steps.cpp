@@ -41,14 +41,18 @@ class Follower::Stepper : public Lane {
     return due() <= narrow && kind < (Counting ? 3 : 1);
   }
 
-  // Makes the step the last, and does all but move on. `guess` is where it was last time.
-  bool take(const StepKey& wanted, std::uint32_t* guess = nullptr) {
+  // To check a guess later is faster than to wait for a lookup now.
+  std::size_t find_follower(const StepKey& wanted) {
+    std::uint32_t& follower = index_.trails[last].follower;
+    if (index_.steps[follower].key == wanted) [[likely]]
+      return follower;
+    return follower = index_.find(wanted);
+  }
+
+  // Makes the step the last, and does all but move on.
+  bool take(const StepKey& wanted, bool is_serial) {
     if (!Counting && buffered_ > buffer_size) return false;
-    std::size_t number = guess != nullptr ? *guess : 0;
-    if (guess == nullptr || index_.steps[number].key != wanted) {
-      number = index_.find(wanted);
-      if (guess != nullptr) *guess = number;
-    }
+    const std::size_t number = is_serial ? find_follower(wanted) : index_.find(wanted);
     if (number == 0) [[unlikely]] {
       unknown_ = wanted;
       return false;
@@ -78,7 +82,8 @@ class Follower::Stepper : public Lane {
   bool take_closed_steps() {
     do {
       if (!take(StepKey::closed(from, place, outcomes(due()), static_cast<unsigned>(token->kind),
-                                token->value))) {
+                                token->value),
+                !Counting)) {
         return false;
       }
       if (step().packets_used == 0) {
@@ -108,13 +113,12 @@ class Follower::Stepper : public Lane {
   bool take_runs() {
     const bool widens = !Once && (last != 0 ? step().widens : follower_.widens_);
     const std::size_t count = std::min<std::size_t>(due(), widens ? wide : narrow);
-    if (count == 0 || !take(StepKey::run(from, place, outcomes(count)))) return false;
+    if (count == 0 || !take(StepKey::run(from, place, outcomes(count)), !Once)) return false;
     ++serial_steps_;
     go_on_after(step());
-    // In a long loop, guessing the next step and checking it later is faster than a lookup.
+
     while (!Once && step().widens && due() >= wide) {
-      if (!take(StepKey::run(from, place, outcomes(wide)),
-                &follower_.memo_.trail_of(step()).follower)) {
+      if (!take(StepKey::run(from, place, outcomes(wide)), true)) {
         return false;
       }
       go_on_after(step());
@@ -152,7 +156,8 @@ void Follower::leave_lane(const Lane& lane) {
   returns_.size = lane.depth + (returns ? 1 : 0);
   // The memo counts the cut after a disable. A step without hops enables tracing, or is followed
   // by a branch before anything can cut in.
-  way_in_ = last_hop_ = step.need != Need::enable ? memo_.trail_of(step).last_hop : no_hop;
+  way_in_ = last_hop_ =
+      step.need != Need::enable ? memo_.index().trails[lane.last].last_hop : no_hop;
 }
 
 template <bool Counting>

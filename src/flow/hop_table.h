@@ -35,10 +35,17 @@ class HopTable {
   void set_onward(HopId from, bool taken, HopId to);
   void forget_onward();
 
-  void count(HopId id, std::uint64_t executions) {
-    counted_[counted_size_] = id;
-    counted_size_ += executions_[id] == 0 ? 1 : 0;
-    executions_[id] += executions;
+  // Adds executions_of(item) to the hop hop_of(item), for each of `items`.
+  template <typename Items, typename HopOf, typename ExecutionsOf>
+  void count(const Items& items, HopOf hop_of, ExecutionsOf executions_of) {
+    HopId* counted = counted_.data() + counted_size_;
+    std::uint64_t* executions = executions_.data();
+    for (const auto item : items) {
+      const HopId id = *counted = hop_of(item);
+      counted += executions[id] == 0 ? 1 : 0;
+      executions[id] += executions_of(item);
+    }
+    counted_size_ = counted - counted_.data();
   }
   // Of the executions, those that did not run on at the hop's target.
   void cut(HopId id, std::uint64_t executions) { cuts_[id] += executions; }

@@ -151,8 +151,9 @@ void Memo::note_trace_bytes(std::size_t bytes) {
 }
 
 inline void Memo::add_to_hops(std::size_t step, std::uint64_t executions) {
-  for (const Item item : items_of(steps_[step]))
-    hops_.count(static_cast<HopId>(item), executions * (item / once));
+  hops_.count(
+      items_of(steps_[step]), [](Item item) { return static_cast<HopId>(item); },
+      [&](Item item) { return executions * (item / once); });
   if (steps_[step].need == Need::enable) hops_.cut(trails_[step].last_hop, executions);
 }
 

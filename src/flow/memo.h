@@ -31,10 +31,10 @@ struct alignas(64) Step {
 };
 static_assert(sizeof(Step) == 64);
 
-// What is seldom asked of a Step.
+// What a Step has no room for.
 struct StepTrail {
   HopId last_hop = no_hop;     // if something can yet cut in after it
-  std::uint32_t follower = 0;  // the step that came next last time, in a row of wide runs
+  std::uint32_t follower = 0;  // the step that came next last time
 };
 
 // Finds steps. It is a few values that a hot loop can keep in registers.
@@ -55,6 +55,7 @@ struct StepIndex {
   }
 
   Step* steps;  // [0] matches no key
+  StepTrail* trails;
   const std::uint32_t* buckets;
   const std::uint32_t* chains;  // for each step, the next in its bucket
   std::uint32_t* counts;        // for each step, the executions not yet added to its hops
@@ -74,7 +75,8 @@ class Memo {
   Memo(HopTable& hops, std::size_t budget_bytes);
 
   StepIndex index() {
-    return {steps_.data(), buckets_.data(), chains_.data(), step_counts_.data(), shift_};
+    return {steps_.data(),  trails_.data(),      buckets_.data(),
+            chains_.data(), step_counts_.data(), shift_};
   }
   // False while new steps come so fast that plain walking is quicker.
   bool is_useful() const { return max_steps_ != 0 && trace_bytes_ >= rest_until_; }
@@ -92,7 +94,6 @@ class Memo {
     return {&items_[step.first_item], step.item_count};
   }
   std::span<const Address> calls_of(const Step& step) const;
-  StepTrail& trail_of(const Step& step) { return trails_[&step - steps_.data()]; }
 
   // Call it for all trace that is decoded.
   void note_trace_bytes(std::size_t bytes);

@@ -141,7 +141,8 @@ bool PtDecoder::next_batch() {
   return true;
 }
 
-void PtDecoder::take_time(const pt::Packet& packet) {
+inline void PtDecoder::take_time(const pt::Packet& packet) {
+  if (!task_.with_time && !task_.stream.timed) return;
   clock_.apply(packet);
   if (packet.kind == PacketKind::tsc) fresh_tsc_ = packet.value;
 }
@@ -166,7 +167,7 @@ void PtDecoder::pass_boundaries() {
   done_ = last_psb_ >= task_.part.end;
 }
 
-void PtDecoder::take_token() {
+[[gnu::always_inline]] inline void PtDecoder::take_token() {
   BatchCursor& cursor = follower_.cursor();
   const pt::Packet packet = batch_.packet_of(*cursor.token);
   const std::uint64_t offset = batch_.offset + cursor.token->offset;
@@ -199,6 +200,15 @@ void PtDecoder::take_token() {
   if (was_in_psb && !rules_.in_psb()) pass_boundaries();
 }
 
+// Nothing runs inside a PSB+, so its packets need no turn of the main loop each.
+void PtDecoder::take_tokens() {
+  const BatchCursor& cursor = follower_.cursor();
+  do {
+    take_token();
+  } while (rules_.in_psb() && cursor.outcomes_due() == 0 && cursor.token->kind != PacketKind::pad &&
+           !done_ && now_ < std::min(deadline_, until_));
+}
+
 inline void PtDecoder::keep_up_with_time() {
   if (now_ < deadline_) return;
   locate();
@@ -210,7 +220,7 @@ inline void PtDecoder::step_without_memo() {
   if (cursor.outcomes_due() != 0 && follower_.need() != Need::deferred_tip) {
     rules_.apply_outcomes(batch_.offset + cursor.token->offset);
   } else if (cursor.token->kind != PacketKind::pad) {
-    take_token();
+    take_tokens();
   } else if (!next_batch()) {
     rules_.finish();
     done_ = ended_ = true;

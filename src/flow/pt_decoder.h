@@ -38,6 +38,7 @@ class PtDecoder final : public StreamDecoder {
   std::uint64_t time_unneeded_until();
   bool next_batch();
   void take_token();
+  void take_tokens();
   void take_time(const pt::Packet& packet);
   void note_time();
   void locate();
