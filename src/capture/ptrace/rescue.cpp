@@ -81,7 +81,7 @@ class Releaser {
     rescue_.recover(tracee, registers);
     if (registers.was_interrupted()) registers.restart_unless_handled();
     tracee.set_registers(registers);
-    tracee.set_breakpoints({});
+    tracee.clear_breakpoints();
     restore_blocked_signals(tracee, ward);
   }
 

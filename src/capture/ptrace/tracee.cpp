@@ -52,6 +52,12 @@ int try_request(__ptrace_request operation, pid_t tid, std::uint64_t where, std:
   return ::ptrace(operation, tid, where, what) == 0 ? 0 : errno;
 }
 
+constexpr std::size_t debug_control = 7;
+
+bool set_debug_register(pid_t tid, std::size_t number, std::uint64_t value) {
+  return ::ptrace(PTRACE_POKEUSER, tid, offsetof(user, u_debugreg) + 8 * number, value) == 0;
+}
+
 // A guardian has sent these values along with the stop. Some requests take their size.
 template <typename T>
 T get_of_thread(__ptrace_request operation, pid_t tid, T GuardianMessage::*known) {
@@ -203,24 +209,24 @@ bool Tracee::poke(Address address, std::uint64_t word) const {
 
 bool Tracee::set_breakpoints(std::span<const Address> addresses) const {
   if (GuardianLink* const link = GuardianLink::current()) {
-    const GuardianRequest request{.kind = RequestKind::set_breakpoints, .tid = tid_};
     const Bytes list(reinterpret_cast<const std::uint8_t*>(addresses.data()),
                      addresses.size_bytes());
-    if (!list.empty()) return link->ask(request, list) == 0;
-    link->tell(request);
-    return true;
+    return link->ask({.kind = RequestKind::set_breakpoints, .tid = tid_}, list) == 0;
   }
-  const auto set = [this](std::size_t number, std::uint64_t value) {
-    return try_request(PTRACE_POKEUSER, tid_, offsetof(user, u_debugreg) + 8 * number, value) == 0;
-  };
-  constexpr unsigned control = 7;
-  set(control, 0);
+  clear_breakpoints();
   std::uint64_t enabled = 0;
   for (std::size_t i = 0; i < addresses.size(); ++i) {
-    if (!set(i, addresses[i])) return false;
+    if (!set_debug_register(tid_, i, addresses[i])) return false;
     enabled |= 1 << 2 * i;
   }
-  return set(control, enabled);
+  return set_debug_register(tid_, debug_control, enabled);
+}
+
+void Tracee::clear_breakpoints() const {
+  if (GuardianLink* const link = GuardianLink::current()) {
+    return link->tell({.kind = RequestKind::set_breakpoints, .tid = tid_});
+  }
+  set_debug_register(tid_, debug_control, 0);
 }
 
 void Tracee::promise_registers(const Registers* registers) const {

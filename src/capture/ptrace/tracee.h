@@ -80,6 +80,7 @@ class Tracee {
   bool poke(Address address, std::uint64_t word) const;
   // Replaces its hardware breakpoints. False if it cannot have them, and then it has none.
   bool set_breakpoints(std::span<const Address> addresses) const;
+  void clear_breakpoints() const;  // also for a thread that is gone
 
   // These need a guardian, and do nothing without one.
   // The registers to put back if the recorder dies; null when the thread has them again.

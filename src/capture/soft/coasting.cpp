@@ -108,7 +108,7 @@ bool Coasting::arm(const std::vector<AddressRange>& ranges) {
 }
 
 void Coasting::disarm() {
-  if (!std::exchange(armed_, {}).empty()) thread_.tracee.set_breakpoints({});
+  if (!std::exchange(armed_, {}).empty()) thread_.tracee.clear_breakpoints();
 }
 
 bool Coasting::cover(std::vector<AddressRange> ranges, Address pc) {

@@ -30,8 +30,7 @@ static unsigned code_checksum(void) {
 
 static void on_signal(int signal, siginfo_t* info, void* context) {
   const long long pc = ((ucontext_t*)context)->uc_mcontext.gregs[REG_RIP];
-  CHECK(pc >> 40 == 0x7f || pc >> 40 == 0x7e ||
-        (pc >= (long)__executable_start && pc < (long)etext));
+  CHECK(pc >> 44 == 7 || (pc >= (long)__executable_start && pc < (long)etext));
   ++signals_seen;
 }
 
