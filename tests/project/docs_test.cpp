@@ -4,6 +4,7 @@
 
 #include "support/docs.h"
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -49,7 +50,7 @@ class DocsPage : public testing::TestWithParam<std::string>, public Workspace {
     std::filesystem::copy(source_dir() / "examples", path("examples"));
     for (const std::string& block : runnable_blocks(GetParam(), full)) {
       // Without pipefail, as in a user's shell.
-      const Outcome outcome = run(preamble + "\nset -e +o pipefail\n" + block);
+      const Outcome outcome = run(fmt::format("{}\nset -e +o pipefail\n{}", preamble, block));
       ASSERT_EQ(outcome.status, 0) << block << outcome.out << outcome.err;
     }
   }

@@ -84,18 +84,19 @@ TEST(CoreSight, OtherHazardsOfOpenCsdCostOnlyTheirOwnStretch) {
   const std::string exception = "\x06\x07" + address(main_start + 16);
   const std::string begun_in_speculation =
       std::string(11, '\0') + packed('\x80', '\x01', '\x04', '\x05');
-  for (const Hazard& hazard : std::vector<Hazard>{
-           {"an address at the top", started + address(~Address{3}) + taken, "(code_missing)"},
-           {"a Q without its address", started + "\xac\x01" + address(main_start), "(bad_packet)",
-            "TRCIDR0", 0x28018ea1},
-           {"a backlog", started + std::string(20'000, '\x71') + taken, "(bad_packet)"},
-           {"speculation from before the start",
-            packed('\0', '\x05') + begun_in_speculation + exception, "(overflow)"},
-           {"an empty return stack",
-            start_of_trace + trace_on(main_start + 20, 9) + taken + exception, "(bad_packet)",
-            "TRCCONFIGR", context_ids | 1 << 12}}) {
-    const ArmSnapshot snapshot(start_of_trace + one_run(7) + hazard.packets + start_of_trace +
-                               one_run(8));
+  const std::vector<Hazard> hazards = {
+      {"an address at the top", started + address(~Address{3}) + taken, "(code_missing)"},
+      {"a Q without its address", started + "\xac\x01" + address(main_start), "(bad_packet)",
+       "TRCIDR0", 0x28018ea1},
+      {"a backlog", started + std::string(20'000, '\x71') + taken, "(bad_packet)"},
+      {"speculation from before the start", packed('\0', '\x05') + begun_in_speculation + exception,
+       "(overflow)"},
+      {"an empty return stack", start_of_trace + trace_on(main_start + 20, 9) + taken + exception,
+       "(bad_packet)", "TRCCONFIGR", context_ids | 1 << 12}};
+  const std::string before = start_of_trace + one_run(7);
+  const std::string after = start_of_trace + one_run(8);
+  for (const Hazard& hazard : hazards) {
+    const ArmSnapshot snapshot(fmt::format("{}{}{}", before, hazard.packets, after));
     snapshot.set_register(hazard.register_name, hazard.value);
     EXPECT_EQ(snapshot.output_of("hwtrace flow . --tid 7,8 --fields tid,ip"),
               rows_of_run("7\t") + rows_of_run("8\t"))
