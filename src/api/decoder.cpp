@@ -23,6 +23,8 @@ class VisitingSink final : public flow::Sink {
         {context.machine, context.vcpu, context.cpu, context.pid, context.tid, context.comm});
   }
   void on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) override {
+    // The visitor's calls would keep the CPU from fetching several blocks at once.
+    for (const flow::Hop* hop : hops) __builtin_prefetch(hop->block);
     for (const flow::Hop* hop : hops) {
       const flow::Block& block = *hop->block;
       visitor_.on_block({block.start,

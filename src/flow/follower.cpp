@@ -99,7 +99,10 @@ void Follower::cut_last_hop() {
 
 std::size_t Follower::list_items(std::span<const HopId> hops, Memo::Item* to) {
   std::array<const Hop*, Memo::max_step_hops> found;
-  std::ranges::transform(hops, found.begin(), [&](HopId hop) { return &hops_[hop]; });
+  std::ranges::transform(hops, found.begin(), [&](HopId hop) {
+    __builtin_prefetch(&hops_[hop]);
+    return &hops_[hop];
+  });
   if (output_ == Output::summaries) return summariser_->summarise({found.data(), hops.size()}, to);
   static_assert(sizeof(void*) == sizeof(Memo::Item));
   std::memcpy(to, found.data(), hops.size() * sizeof(Memo::Item));

@@ -50,9 +50,9 @@ class Follower::Stepper : public Lane {
   }
 
   // Makes the step the last, and does all but move on.
-  bool take(const StepKey& wanted, bool is_serial) {
+  bool take(const StepKey& wanted, bool guesses) {
     if (!Counting && buffered_ > buffer_size) return false;
-    const std::size_t number = is_serial ? find_follower(wanted) : index_.find(wanted);
+    const std::size_t number = guesses ? find_follower(wanted) : index_.find(wanted);
     if (number == 0) [[unlikely]] {
       unknown_ = wanted;
       return false;
@@ -79,6 +79,7 @@ class Follower::Stepper : public Lane {
   }
 
   // What follows a closed step comes from the packets, so the CPU can look up several at once.
+  // Where their items must be copied too, guessing is faster still.
   bool take_closed_steps() {
     do {
       if (!take(StepKey::closed(from, place, outcomes(due()), static_cast<unsigned>(token->kind),
@@ -116,11 +117,8 @@ class Follower::Stepper : public Lane {
     if (count == 0 || !take(StepKey::run(from, place, outcomes(count)), !Once)) return false;
     ++serial_steps_;
     go_on_after(step());
-
     while (!Once && step().widens && due() >= wide) {
-      if (!take(StepKey::run(from, place, outcomes(wide)), true)) {
-        return false;
-      }
+      if (!take(StepKey::run(from, place, outcomes(wide)), true)) return false;
       go_on_after(step());
     }
     return true;

@@ -106,7 +106,6 @@ void PtCounter::count_side_by_side(const recording::Stream& stream, const Stream
 
 bool PtCounter::code_changes_in(const recording::Stream& stream, const StreamPart& part) {
   if (!stream.timed) return false;
-
   const auto [entry, is_new] = change_times_.try_emplace(part.stream);
   std::vector<Nanoseconds>& times = entry->second;
   if (is_new) {

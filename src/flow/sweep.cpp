@@ -8,7 +8,8 @@ namespace {
 // A decoder's lane, and the step that it looks for. Its bucket is fetched a round ahead, and the
 // step half a round.
 struct Runner {
-  // The key is the one that Follower::take_step() would make, but nothing here branches.
+  // The key is the one that Follower::take_step() would make, but nothing here branches. Closed by
+  // the end of a batch it is that of a run; by any other packet but an IP, that of no step.
   void aim(const Lane& from, const StepIndex& index) {
     const std::int64_t spare = static_cast<std::int64_t>(from.due()) - (StepKey::swept + 1);
     const std::int64_t closes = spare >> 63;

@@ -57,7 +57,7 @@ struct Batch {
   // Nothing is initialised, so that a batch touches only the memory that it fills.
   std::array<std::uint8_t, max_bytes + 32> bits;
   std::uint64_t offset;                     // in the trace
-  std::array<Token, max_bytes + 1> tokens;  // the last is a PAD, and stands for the end
+  std::array<Token, max_bytes + 1> tokens;  // the last is a PAD of value 0, for the end
   std::array<std::array<std::byte, sizeof(Packet)>, max_bytes> packets;
 };
 

@@ -384,6 +384,7 @@ std::size_t lex_blocks(Bytes bytes, const Lexer::Request& request, PacketParser 
     const Packet packet = parser.parse({&bytes[at], max_packet_size});
     if (packet.size != scratch.sizes[at] || packet.kind == PacketKind::tnt64 || parser.in_block()) {
       token->kind = PacketKind::pad;
+      token->value = 0;
       last_ip = ip;
       return at;
     }
