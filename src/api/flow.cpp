@@ -12,7 +12,7 @@ Findings write_flow(const Trace& trace, const Query& query, const FlowOptions& o
   Query own = query;
   if (options.source) own.threads = 1;
   // A piece's text waits in memory for its turn, and is thousands of times as long as its trace.
-  const std::uint64_t shared_piece_bytes = options.branches ? 64 << 10 : 16 << 10;
+  const std::uint64_t shared_piece_bytes = options.branches ? 128 << 10 : 16 << 10;
   Decoding decoding(trace, own, flow::Order::by_time,
                     thread_count(own.threads) == 1 ? 4 << 20 : shared_piece_bytes);
 

@@ -36,6 +36,7 @@ Lexed lex_all(const Rope& trace, Errata errata, Lexer::Request request) {
       lexed.add(batch->offset + token->offset, lexed.outcomes.size() + token->outcomes_before,
                 batch->packet_of(*token));
     }
+    EXPECT_EQ(token->value, 0);
     for (std::uint32_t i = 0; i < token->outcomes_before; ++i) {
       lexed.outcomes += batch->outcomes_at(i, 1) == 3 ? '1' : '0';
     }
