@@ -23,10 +23,10 @@ struct LargePageAllocator {
   LargePageAllocator(const LargePageAllocator<Other>& /*other*/) {}
 
   T* allocate(std::size_t count) {
-    return static_cast<T*>(large_pages()->allocate(count * sizeof(T), alignof(T)));
+    return std::pmr::polymorphic_allocator<T>(large_pages()).allocate(count);
   }
   void deallocate(T* items, std::size_t count) {
-    large_pages()->deallocate(items, count * sizeof(T), alignof(T));
+    std::pmr::polymorphic_allocator<T>(large_pages()).deallocate(items, count);
   }
   bool operator==(const LargePageAllocator&) const = default;
 };
@@ -39,6 +39,7 @@ using LargeVector = std::vector<T, LargePageAllocator<T>>;
 template <typename T>
 void make_room(LargeVector<T>& items, std::size_t size) {
   if (size <= items.capacity()) return;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): the items can be pointers.
   constexpr std::size_t most_small = most_small_allocation / sizeof(T);
   items.reserve(size <= most_small ? std::min(2 * size, most_small) : 8 * size);
 }
