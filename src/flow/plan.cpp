@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/fail.h"
 #include "flow/selection.h"
 #include "flow/time_index.h"
 #include "pt/sync.h"
@@ -21,6 +22,10 @@ Plan::Plan(const Scene& scene, const Selection& selection, Order order, std::uin
     : from_(selection.from),
       to_(selection.to),
       piece_bytes_(std::max<std::uint64_t>(piece_bytes, 1)) {
+  if (selection.shard < 1 || selection.shard > selection.shard_count) {
+    fail_usage("there is no shard {}/{}; number them from 1 to their count", selection.shard,
+               selection.shard_count);
+  }
   select_tracks(scene, selection);
   begin_ = total_ * (selection.shard - 1) / selection.shard_count;
   end_ = total_ * selection.shard / selection.shard_count;

@@ -191,8 +191,9 @@ void Rig::replay(Session& session, Pace pace) {
     }
     unit->emit(part);
     emitted += part.size();
+    // A source counts what it has read before it frees that room, so twice this must fit.
     const auto has_room = [&] {
-      return emitted - session.status().trace_size < hardware_ring_size_ / 2;
+      return emitted - session.status().trace_size < hardware_ring_size_ * 3 / 8;
     };
     if (is_drained && !eventually(has_room)) fail("the source does not drain its ring");
   }

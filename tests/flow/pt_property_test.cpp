@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "hwtrace/error.h"
 #include "random_run.h"
 
 namespace hwtrace::test {
@@ -86,6 +87,7 @@ TEST(RandomPrograms, StreamsMergeInTimeOrderHoweverTheWorkIsCut) {
       append(shards, decode_flow(scene, {.selection = {.shard = shard, .shard_count = 7}}));
     }
     expect_same(shards, whole);
+    EXPECT_THROW(decode_flow(scene, {.selection = {.shard_count = 0}}), UsageError);
 
     const Nanoseconds cut = whole.times[dice.below(whole.times.size())];
     FlowLog windows = decode_flow(scene, {.selection = {.to = cut}});

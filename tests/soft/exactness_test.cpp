@@ -67,7 +67,8 @@ TEST_F(FullExactness, Dlopen) {
   expect_both_sources_exact("./plugins");
 }
 
-TEST_F(FullExactness, Ls) { expect_both_sources_exact("/bin/ls -l /usr"); }
+// With -l it would read the clock, whose code takes other branches from run to run.
+TEST_F(FullExactness, Ls) { expect_both_sources_exact("/bin/ls -Fis /usr"); }
 
 }  // namespace
 }  // namespace hwtrace::test
