@@ -93,13 +93,20 @@ TEST_F(RecordCommand, RefusesWithTheCauseAndWritesNothing) {
 
 TEST_F(RecordCommand, SignalReachesTheCommandOnceWhetherSentToItsGroupOrToTheRecorder) {
   const std::string counts =
-      "-- bash -c 'trap \"echo got\" INT; echo ready; until read; do :; done; exit 4'";
+      "-- bash -c 'trap \"echo got\" INT; echo $$ >pid; echo ready; until read; do :; done; exit "
+      "4'";
+  // Bash puts off a trap whose signal comes just before it blocks.
+  const std::string await_read =
+      "while not open(f'/proc/{int(open(\"pid\").read())}/syscall').read().startswith('0 0x0 '): "
+      "time.sleep(0.01)\n";
   for (const char* send : {"os.killpg", "os.kill"}) {
-    const Outcome outcome = drive(
-        counts, fmt::format("{}(recorder.pid, signal.SIGINT)\nprint(recorder.stdout.readline(), "
-                            "end='')\ntime.sleep(0.3)\nrecorder.stdin.write('\\n'); "
-                            "recorder.stdin.flush()",
-                            send));
+    const Outcome outcome =
+        drive(counts,
+              await_read +
+                  fmt::format("{}(recorder.pid, signal.SIGINT)\nprint(recorder.stdout.readline(), "
+                              "end='')\ntime.sleep(0.3)\nrecorder.stdin.write('\\n'); "
+                              "recorder.stdin.flush()",
+                              send));
     EXPECT_EQ(outcome.out, "got\n 4") << send << outcome.err;
   }
 }
