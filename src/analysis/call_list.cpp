@@ -10,26 +10,19 @@ namespace {
 
 constexpr std::uint32_t not_listed = ~0U;
 
-CallEnd end_of(const Stack& stack, const Call& call, Ending ending) {
-  return {stack.progress.elapsed - call.start.elapsed,
-          stack.progress.instructions - call.start.instructions, ending};
-}
-
-void set_end(CallRow& row, const CallEnd& end) {
-  row.duration = end.duration;
-  row.instructions = end.instructions;
-  row.ending = end.ending;
-}
-
 }  // namespace
 
-CallLister::CallLister(const CallsOptions& options, std::size_t chunk_calls, bool with_stacks)
+CallLister::CallLister(const CallsOptions& options, const CallDetails& details,
+                       std::size_t chunk_calls)
     : options_(options),
+      details_(details),
       chunk_calls_(chunk_calls),
-      with_stacks_(with_stacks),
-      queries_(options.functions.begin(), options.functions.end()) {}
+      queries_(options.functions.begin(), options.functions.end()),
+      depends_on_roots_(details.ancestors || options.depth || !queries_.empty() ||
+                        !options.modules.empty()),
+      lists_all_plainly_(!depends_on_roots_ && !details.starts && !details.callers) {}
 
-void CallLister::start_listing(const FunctionTable& functions) {
+CallReader CallLister::end_first_pass(const FunctionTable& functions, const Roots& roots) {
   for (const FunctionQuery& query : queries_) query.require_match(functions);
   for (const std::string& name : options_.modules) {
     const auto is_named = [&](const Function& function) {
@@ -37,26 +30,30 @@ void CallLister::start_listing(const FunctionTable& functions) {
     };
     if (std::ranges::none_of(functions.all(), is_named)) fail_for_module(name);
   }
-  std::ranges::sort(long_calls_, {}, &LongCall::serial);
-  next_long_call_ = long_calls_.begin();
-  listing_ = true;
+  is_first_pass_ = false;
   next_serial_ = chunk_serial_ = 0;
+  chosen_depths_.clear();
+  const bool has_listed = std::exchange(is_listing_, true);
+  return {functions, std::move(long_calls_), has_listed ? roots : Roots()};
 }
 
-bool CallLister::end_chunk(bool even_if_short) {
+bool CallLister::end_chunk(bool even_if_short, CallChunk& chunk) {
   if (!even_if_short && next_serial_ - chunk_serial_ < chunk_calls_) return false;
   chunk_serial_ = next_serial_;
   listed_stack_.reset();
+  run_ = {};
+  std::swap(chunk, chunk_);
+  chunk_.for_each_list([](auto& list) { list.clear(); });
   return true;
 }
 
-[[gnu::noinline]] bool CallLister::is_chosen(const Function& function) {
+bool CallLister::is_chosen(const Function& function) {
   bool chosen = false;
   for (FunctionQuery& query : queries_) chosen |= query.matches(function);
   return chosen;
 }
 
-[[gnu::noinline]] bool CallLister::is_in_chosen_module(const Function& function) {
+bool CallLister::is_in_chosen_module(const Function& function) {
   std::uint8_t& verdict = entry_for(module_verdicts_, function.id);
   if (verdict == 0)
     verdict = function.module == nullptr || selects_module(options_.modules, function.module_path())
@@ -65,89 +62,128 @@ bool CallLister::end_chunk(bool even_if_short) {
   return verdict == 1;
 }
 
-[[gnu::always_inline]] inline const CallEnd* CallLister::known_end(std::uint64_t serial) {
-  if (serial >= first_root_serial)
-    return &std::ranges::lower_bound(long_calls_, serial, {}, &LongCall::serial)->end;
-  if (next_long_call_ == long_calls_.end() || next_long_call_->serial != serial) return nullptr;
-  return &next_long_call_++->end;
+CallRun& CallLister::add_run(const Stack& stack, CallRun::Kind kind) {
+  run_ = {};
+  return chunk_.runs.emplace_back(
+      CallRun{.context = stack.thread->context,
+              .footing = stack.footing(),
+              .first_row = static_cast<std::uint32_t>(chunk_.rows.size()),
+              .stack = stack.id,
+              .kind = kind});
+}
+
+[[gnu::noinline]] void CallLister::start_run(const Stack& stack, const Call& call,
+                                             std::uint32_t depth) {
+  CallRun& run = add_run(stack, CallRun::Kind::calls);
+  run.serial = call.serial;
+  run.function = call.function->id >> PackedCall::function_bits << PackedCall::function_bits;
+  run.depth = depth - std::min(depth, 1U << (PackedCall::depth_bits - 1));
+  run.chosen_depth = chosen_depth_;
+  run_ = run;
+}
+
+// Returns its index.
+inline std::uint32_t CallLister::add_row(const Stack& stack, const Call& call, std::uint32_t depth,
+                                         bool is_ancestor) {
+  const Function& function = *call.function;
+  const bool fits = ((call.serial - run_.serial) >> PackedCall::number_bits |
+                     (function.id - run_.function) >> PackedCall::function_bits |
+                     (depth - run_.depth) >> PackedCall::depth_bits) == 0;
+  if (!fits || run_.context != stack.thread->context || run_.stack != stack.id) [[unlikely]]
+    start_run(stack, call, depth);
+  const bool changes_module =
+      depth <= chosen_depth_ || (&call)[-1].function->module != function.module;
+  chunk_.rows.push_back(
+      {{function.id - run_.function, depth - run_.depth, call.flags, changes_module, is_ancestor},
+       PackedCall::open + static_cast<std::uint32_t>(call.serial - run_.serial)});
+  return static_cast<std::uint32_t>(chunk_.rows.size() - 1);
+}
+
+[[gnu::noinline]] void CallLister::list_if_chosen(const Stack& stack, Call& call) {
+  call.mark = not_listed;
+  const bool is_named = is_chosen(*call.function);
+  if (call.serial >= first_root_serial && is_first_pass_) {
+    is_listing_ &= !depends_on_roots_;
+    run_ = {};
+    return;
+  }
+  if (!is_listing_) return;
+
+  const auto depth = static_cast<std::uint32_t>(stack.calls.size() - 1);
+  if (!queries_.empty()) {
+    std::uint32_t& chosen = entry_for(chosen_depths_, stack.id);
+    if (chosen == 0 || chosen > depth) chosen = is_named ? depth + 1 : 0;
+    if (chosen == 0) return listed_stack_.reset();
+    if (std::exchange(chosen_depth_, chosen - 1) != chosen - 1) run_ = {};
+  }
+  if (options_.depth && depth - chosen_depth_ > *options_.depth) return;
+  const bool is_shown = options_.modules.empty() || is_in_chosen_module(*call.function);
+  if (!is_shown && !details_.ancestors) return;
+
+  const bool lacks_ancestors =
+      details_.ancestors && std::exchange(listed_stack_, stack.id) != stack.id;
+  for (std::uint32_t level = lacks_ancestors ? 0 : depth; level <= depth; ++level) {
+    const Call& each = stack.calls[level];
+    call.mark = add_row(stack, each, level, level != depth || !is_shown);
+    if (level != depth) chunk_.rows.back().end = 0;
+    if (details_.starts) chunk_.starts.push_back(each.start.now);
+    if (details_.callers) chunk_.callers.push_back(exit_of(each.caller));
+  }
 }
 
 [[gnu::flatten]] std::size_t CallLister::follow(Stack& stack, std::span<const Step> steps) {
   return take_plain_steps(stack, steps, *this);
 }
 
+void CallLister::on_stretch(const Stack& stack) {
+  if (!is_listing_) return;
+  CallRun& run = add_run(stack, CallRun::Kind::roots);
+  run.start = stack.progress.now;
+  run.flags = entry_unseen | stack.common_flags;
+}
+
 void CallLister::on_enter(const Stack& stack, Call& call) {
-  if (call.serial < first_root_serial) next_serial_ = call.serial + 1;
-  if (listing_) {
-    list(stack, call);
-  } else if (!queries_.empty()) {
-    is_chosen(*call.function);
-  }
+  if (call.serial >= first_root_serial) return list_if_chosen(stack, call);
+  next_serial_ = call.serial + 1;
+  if (!lists_all_plainly_ || !is_listing_) return list_if_chosen(stack, call);
+  call.mark = add_row(stack, call, static_cast<std::uint32_t>(stack.calls.size() - 1), false);
 }
 
-[[gnu::noinline]] void CallLister::list_ancestors(const Stack& stack) {
-  for (std::uint32_t level = 0; level + 1 < stack.calls.size(); ++level) {
-    rows_.push_back(
-        {.function = stack.calls[level].function, .depth = level, .kind = CallRow::Kind::ancestor});
-  }
+void CallLister::drop_last_row() {
+  chunk_.rows.pop_back();
+  if (details_.starts) chunk_.starts.pop_back();
+  if (details_.callers) chunk_.callers.pop_back();
 }
 
-inline void CallLister::list(const Stack& stack, Call& call) {
-  const CallEnd* end = known_end(call.serial);
-  const auto depth = static_cast<std::uint32_t>(stack.calls.size() - 1);
-  std::uint32_t indent = depth;
-  bool is_inside = true;
-  if (!queries_.empty()) {
-    std::uint32_t& chosen = entry_for(chosen_depths_, stack.id);
-    if (chosen == 0 || chosen > depth) chosen = is_chosen(*call.function) ? depth + 1 : 0;
-    is_inside = chosen != 0;
-    indent = depth + 1 - chosen;
-  }
-  call.mark = not_listed;
-  if (!is_inside || indent > options_.depth.value_or(indent)) {
-    if (!is_inside) listed_stack_.reset();
+[[gnu::noinline]] void CallLister::end_unusual_call(const Call& call, const CallEnd& end) {
+  if (call.serial < chunk_serial_ || call.serial >= first_root_serial) {
+    if (is_first_pass_) long_calls_.push_back({call.serial, end});
+  } else if (call.mark == not_listed) {
     return;
+  } else if (end.duration < options_.min_duration && call.mark + 1 == chunk_.rows.size() &&
+             call.mark >= chunk_.runs.back().first_row) {
+    drop_last_row();
+  } else {
+    chunk_.rows[call.mark].end = PackedCall::wide + static_cast<std::uint32_t>(chunk_.ends.size());
+    chunk_.ends.push_back(end);
   }
-
-  if (with_stacks_ && std::exchange(listed_stack_, stack.id) != stack.id) list_ancestors(stack);
-  const bool is_shown = options_.modules.empty() || is_in_chosen_module(*call.function);
-  const bool changes_module =
-      indent == 0 || stack.calls[depth - 1].function->module != call.function->module;
-  if (end == nullptr) call.mark = static_cast<std::uint32_t>(rows_.size());
-  CallRow& row = rows_.emplace_back();
-  row.function = call.function;
-  row.caller = call.caller;
-  row.context = stack.thread->context;
-  row.start = call.start.now;
-  row.depth = depth;
-  row.indent = indent;
-  row.stack = stack.id;
-  row.kind = is_shown ? CallRow::Kind::shown : CallRow::Kind::ancestor;
-  row.flags = call.flags;
-  row.changes_module = changes_module;
-  if (end != nullptr) set_end(row, *end);
-}
-
-[[gnu::noinline]] void CallLister::note_long_call(const Stack& stack, const Call& call,
-                                                  Ending ending) {
-  long_calls_.push_back({call.serial, end_of(stack, call, ending)});
 }
 
 void CallLister::on_leave(const Stack& stack, const Call& call, Ending ending) {
-  if (listing_) {
-    if (call.mark != not_listed) set_end(rows_[call.mark], end_of(stack, call, ending));
-  } else if (call.serial < chunk_serial_ || call.serial >= first_root_serial) {
-    note_long_call(stack, call, ending);
+  const CallEnd end{stack.progress.elapsed - call.start.elapsed,
+                    stack.progress.instructions - call.start.instructions, ending};
+  const bool is_in_chunk = call.serial - chunk_serial_ < next_serial_ - chunk_serial_;
+  if (is_in_chunk && call.mark != not_listed && PackedCall::is_small(end) &&
+      end.duration >= options_.min_duration) [[likely]] {
+    chunk_.rows[call.mark].end = PackedCall::small_end(end);
+  } else {
+    end_unusual_call(call, {end.duration, end.instructions, ending});
   }
 }
 
 void CallLister::on_gap(const Stack& stack, const Event& gap) {
-  if (!listing_ || stack.calls.empty() || gap.reason == GapReason::none) return;
-  rows_.push_back({.context = stack.thread->context,
-                   .start = gap.time,
-                   .depth = static_cast<std::uint32_t>(gap.reason),
-                   .stack = stack.id,
-                   .kind = CallRow::Kind::gap});
+  if (!is_listing_ || stack.calls.empty() || gap.reason == GapReason::none) return;
+  add_run(stack, CallRun::Kind::gap).depth = static_cast<std::uint32_t>(gap.reason);
 }
 
 }  // namespace hwtrace::analysis

@@ -2,84 +2,69 @@
 
 #include <vector>
 
+#include "analysis/call_chunk.h"
 #include "analysis/function_query.h"
-#include "analysis/stack.h"
 #include "hwtrace/answers.h"
 
-// Calls are listed in order of entry, but their cost is known only at their end. So they are listed
-// in chunks, and a first pass notes the ends of those that outlive their chunk.
 namespace hwtrace::analysis {
 
-struct CallEnd {
-  Nanoseconds duration = 0;
-  std::uint64_t instructions = 0;
-  Ending ending = Ending::unseen;
+// What rows have only on request.
+struct CallDetails {
+  bool ancestors = false;
+  bool starts = false;
+  bool callers = false;
 };
 
-struct CallRow {
-  enum class Kind : std::uint8_t {
-    shown,
-    ancestor,  // only tells the stack of the rows after it
-    gap,       // `depth` is its GapReason
-  };
-
-  const Function* function = nullptr;
-  const Site* caller = nullptr;
-  const flow::Context* context = nullptr;
-  Nanoseconds start = 0;
-  Nanoseconds duration = 0;
-  std::uint64_t instructions = 0;
-  std::uint32_t depth = 0;
-  std::uint32_t indent = 0;  // its depth below the function that the user chose
-  std::uint32_t stack = 0;
-  Kind kind = Kind::shown;
-  Ending ending = Ending::unseen;
-  std::uint8_t flags = 0;
-  bool changes_module = false;
-};
-
+// Packs calls into chunks. One pass is enough, unless a stack grows roots that would have changed
+// the choice of rows, or the chunks cannot be kept until it ends.
 class CallLister final : public StackListener {
  public:
-  // Ancestors are listed only `with_stacks`.
-  CallLister(const CallsOptions& options, std::size_t chunk_calls, bool with_stacks);
+  CallLister(const CallsOptions& options, const CallDetails& details, std::size_t chunk_calls);
 
-  // Ends the first pass. Throws if a function that the user named was not seen.
-  void start_listing(const FunctionTable& functions);
+  // Between batches of steps. True if a chunk has ended: it is then swapped with `chunk`.
+  bool end_chunk(bool even_if_short, CallChunk& chunk);
 
-  // Between batches of steps, in both passes. True if a chunk has ended: then take its rows.
-  bool end_chunk(bool even_if_short);
-  std::vector<CallRow>& rows() { return rows_; }
+  // For the rest of the first pass, it only notes what a second one needs.
+  void stop_listing() { is_listing_ = false; }
+  bool is_listing() const { return is_listing_; }
+
+  // If it has stopped listing, the reader is for the chunks of a second pass, which foresees
+  // `roots`. Throws if a function or module that the user named was not seen.
+  CallReader end_first_pass(const FunctionTable& functions, const Roots& roots);
 
   std::size_t follow(Stack& stack, std::span<const Step> steps) override;
+  void on_stretch(const Stack& stack) override;
   void on_enter(const Stack& stack, Call& call) override;
   void on_leave(const Stack& stack, const Call& call, Ending ending) override;
   void on_gap(const Stack& stack, const Event& gap) override;
 
  private:
-  struct LongCall {
-    std::uint64_t serial = 0;
-    CallEnd end;
-  };
-
   bool is_chosen(const Function& function);
   bool is_in_chosen_module(const Function& function);
-  void list_ancestors(const Stack& stack);
-  void list(const Stack& stack, Call& call);
-  void note_long_call(const Stack& stack, const Call& call, Ending ending);
-  const CallEnd* known_end(std::uint64_t serial);
+  void list_if_chosen(const Stack& stack, Call& call);
+  std::uint32_t add_row(const Stack& stack, const Call& call, std::uint32_t depth,
+                        bool is_ancestor);
+  CallRun& add_run(const Stack& stack, CallRun::Kind kind);
+  void start_run(const Stack& stack, const Call& call, std::uint32_t depth);
+  void end_unusual_call(const Call& call, const CallEnd& end);
+  void drop_last_row();
 
   const CallsOptions& options_;
+  CallDetails details_;
   std::size_t chunk_calls_;
-  bool with_stacks_;
   std::vector<FunctionQuery> queries_;
   std::vector<std::uint8_t> module_verdicts_;  // by Function::id
+  bool depends_on_roots_;
+  bool lists_all_plainly_;
 
-  bool listing_ = false;
+  bool is_first_pass_ = true;
+  bool is_listing_ = true;
   std::uint64_t next_serial_ = 0;
   std::uint64_t chunk_serial_ = 0;
-  std::deque<LongCall> long_calls_;  // by serial, once listing
-  std::deque<LongCall>::const_iterator next_long_call_;
-  std::vector<CallRow> rows_;
+  std::deque<LongCall> long_calls_;
+  CallChunk chunk_;
+  CallRun run_;  // that of the last row; with no context if the next needs a new one
+  std::uint32_t chosen_depth_ = 0;  // for the next row
   std::optional<std::uint32_t> listed_stack_;
   std::vector<std::uint32_t> chosen_depths_;  // by Stack::id: 1 + that of the outermost chosen call
 };

@@ -18,7 +18,7 @@ std::vector<ThreadHistory::Frame> frames_of(const Stack& stack) {
     if (frame.call == 0) continue;
     Place& place = frames[frame.call - 1].place;
     if (frame.entered_from != nullptr) {
-      place = {frame.entered_from->last, frame.entered_from->mapping};
+      place = exit_of(frame.entered_from);
     } else if (frame.return_address != no_address) {
       const image::AddressSpace& space = stack.thread->context->space_of(frame.return_address);
       place = {frame.return_address,

@@ -8,12 +8,6 @@
 
 namespace hwtrace::analysis {
 
-// An instruction; it has no mapping if there is no code at its address.
-struct Place {
-  Address address = no_address;
-  const image::Mapping* mapping = nullptr;
-};
-
 // How one thread ended.
 struct ThreadHistory {
   struct Frame {

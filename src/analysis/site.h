@@ -58,6 +58,17 @@ struct Site {
   }
 };
 
+// An instruction; it has no mapping if there is no code at its address.
+struct Place {
+  Address address = no_address;
+  const image::Mapping* mapping = nullptr;
+};
+
+// `site` may be null.
+inline Place exit_of(const Site* site) {
+  return site != nullptr ? Place{site->last, site->mapping} : Place();
+}
+
 // For one thread.
 class SiteMaker {
  public:

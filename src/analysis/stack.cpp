@@ -35,37 +35,35 @@ void Stack::wake(Thread& runner, Nanoseconds time) {
 }
 
 void Stack::begin_stretch() {
-  stretch_ = world_.stretches++;
   stretch_start_ = progress;
   if (mark_ != nullptr) enter(*mark_, nullptr, entry_unseen);
-  const auto roots = world_.foreseen.find(*stretch_);
+  footing_ = {world_.stretches++, 0, static_cast<std::uint32_t>(calls.size())};
+  world_.listener.on_stretch(*this);
+  const auto roots = world_.foreseen.find(footing_.stretch);
   if (roots == world_.foreseen.end()) return;
   foreseen_ = roots->second.size();
   for (std::size_t i = foreseen_; i-- > 0;) enter_root(*roots->second[i], i);
 }
 
 void Stack::enter_root(const Function& function, std::size_t number) {
-  calls.push_back({&function, nullptr, stretch_start_,
-                   first_root_serial + *stretch_ * max_depth + number, 0,
+  calls.push_back({&function, nullptr, stretch_start_, root_serial(footing_.stretch, number), 0,
                    static_cast<std::uint8_t>(entry_unseen | common_flags)});
   world_.listener.on_enter(*this, calls.back());
 }
 
 void Stack::push_root(const Function& function, const Site& to, bool returned_into) {
-  if (stretch_ && returned_into && world_.grown[*stretch_].size() == max_depth) {
-    clear(&world_.functions.label("[stack lost]"));
-  }
-  if (!stretch_ || !returned_into) {
-    if (!stretch_) begin_stretch();
+  if (returned_into && footing_.roots == max_depth) clear(&world_.functions.label("[stack lost]"));
+  const bool is_first = footing_.stretch == Footing::no_stretch;
+  if (is_first) begin_stretch();
+  if (is_first || !returned_into)
     return push(function, to, nullptr, no_address, to.at_entry ? 0 : entry_unseen);
-  }
-  std::vector<const Function*>& roots = world_.grown[*stretch_];
   if (foreseen_ == 0) {
-    enter_root(function, roots.size());
+    enter_root(function, footing_.roots);
   } else {
     --foreseen_;
   }
-  roots.push_back(&function);
+  world_.grown[footing_.stretch].push_back(&function);
+  ++footing_.roots;
   frames.push_back({no_address, to.function, static_cast<std::uint32_t>(calls.size() - 1)});
 }
 
@@ -137,7 +135,7 @@ void Stack::clear(const Function* mark) {
   saved_contexts_.clear();
   transfer = {};
   pause.reset();
-  stretch_.reset();
+  footing_ = {};
   foreseen_ = 0;
   mark_ = mark;
   common_flags = mark != nullptr ? uncertain : 0;

@@ -67,6 +67,8 @@ class StackListener {
  public:
   virtual ~StackListener() = default;
 
+  // A stretch is what a stack does between two losses of its frames. Its roots come next.
+  virtual void on_stretch(const Stack& /*stack*/) {}
   virtual void on_enter(const Stack& stack, Call& call) = 0;
   virtual void on_leave(const Stack& stack, const Call& call, Ending ending) = 0;
   // The stack's thread ran nothing that was traced, from `from` up to `to`.
@@ -85,6 +87,15 @@ class StackListener {
 // A trace that starts in mid-stack shows its outer frames only as it returns into them. One pass
 // notes them here, by the number of the stretch, so that the next can put them in from the start.
 using Roots = std::map<std::uint64_t, std::vector<const Function*>>;
+
+// Where the roots that a stack has yet to grow belong.
+struct Footing {
+  static constexpr std::uint64_t no_stretch = ~std::uint64_t{0};
+
+  std::uint64_t stretch = no_stretch;
+  std::uint32_t roots = 0;  // how many the stretch has grown so far
+  std::uint32_t depth = 0;  // of the outermost
+};
 
 // What all stacks of one pass share.
 struct StackWorld {
@@ -203,6 +214,11 @@ class Stack {
   // Leaves all calls and starts a new stretch. If frames were lost, that one's root is `mark`.
   void clear(const Function* mark = nullptr);
 
+  static std::uint64_t root_serial(std::uint64_t stretch, std::size_t number) {
+    return first_root_serial + stretch * max_depth + number;
+  }
+  const Footing& footing() const { return footing_; }
+
   bool is_interrupted() const { return !pauses_.empty(); }
   // Searches for a frame stop at this depth, so that a deep stack cannot make each branch slow.
   std::size_t lowest_searched() const {
@@ -263,7 +279,7 @@ class Stack {
   std::vector<Pause> pauses_;
   std::vector<SavedContext> saved_contexts_;
   std::vector<std::uint32_t> inlined_lines_;  // by the index of a call
-  std::optional<std::uint64_t> stretch_;
+  Footing footing_;
   Progress stretch_start_;
   std::size_t foreseen_ = 0;  // calls that have no frame yet
   const Function* mark_ = nullptr;

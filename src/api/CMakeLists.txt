@@ -1,1 +1,3 @@
 hwtrace_layer(api hwtrace_output hwtrace_capture)
+pkg_check_modules(api_libraries REQUIRED IMPORTED_TARGET GLOBAL libzstd)
+target_link_libraries(hwtrace_api PRIVATE PkgConfig::api_libraries)

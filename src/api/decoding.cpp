@@ -16,12 +16,19 @@ Decoding::Decoding(const Trace& trace, const Query& query, flow::Order order,
     decoder = std::make_unique<flow::Decoder>(scene_of(trace), options);
 }
 
-void Decoding::run(std::initializer_list<Turns*> turns, const Job& job, unsigned pass,
+void Decoding::run(const std::vector<Turns*>& turns, const Job& job, unsigned pass,
                    unsigned passes) {
-  parallel_in_turns(plan_.size(), workers(), turns, [&](std::size_t index, unsigned worker) {
-    job(plan_[index], index, worker);
+  const auto decode = [&](std::size_t index, unsigned worker) { job(plan_[index], index, worker); };
+  run_jobs(plan_.size(), turns, decode, pass, passes);
+}
+
+void Decoding::run_jobs(std::size_t count, const std::vector<Turns*>& turns,
+                        const std::function<void(std::size_t, unsigned)>& job, unsigned pass,
+                        unsigned passes) {
+  parallel_in_turns(count, workers(), turns, [&](std::size_t index, unsigned worker) {
+    job(index, worker);
     if (worker != 0 || !query_.progress) return;
-    const double done = static_cast<double>(index + 1) / static_cast<double>(plan_.size());
+    const double done = static_cast<double>(index + 1) / static_cast<double>(count);
     query_.progress((pass + done) / passes);
   });
 }

@@ -21,8 +21,12 @@ class Decoding {
   flow::Decoder& decoder(unsigned worker) { return *decoders_[worker]; }
 
   // Runs `job` for each piece, on all workers. It is pass number `pass`, from 0, of `passes`.
-  void run(std::initializer_list<Turns*> turns, const Job& job, unsigned pass = 0,
+  void run(const std::vector<Turns*>& turns, const Job& job, unsigned pass = 0,
            unsigned passes = 1);
+  // The same for `count` jobs of another kind.
+  void run_jobs(std::size_t count, const std::vector<Turns*>& turns,
+                const std::function<void(std::size_t index, unsigned worker)>& job, unsigned pass,
+                unsigned passes);
 
  private:
   const Query& query_;

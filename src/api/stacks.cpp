@@ -45,16 +45,17 @@ bool StackPasses::run(analysis::StackListener& listener, const Hooks& hooks) {
       turns.wait(index);
       tracker.feed(steps);
       if (is_last && index + 1 == decoding_.plan().size()) tracker.finish();
-      if (hooks.after_batch) hooks.after_batch(index, worker, is_last);
+      if (hooks.after_batch) hooks.after_batch(worker, is_last);
     });
     decoding_.decoder(worker).decode(
         piece, hooks.wrap ? hooks.wrap(makers_[worker], index, worker) : makers_[worker]);
     makers_[worker].finish();
     turns.pass();
-    if (hooks.after_piece) hooks.after_piece(index, worker);
+    if (hooks.after_piece) hooks.after_piece(worker);
   };
-  decoding_.run({&turns, hooks.turns != nullptr ? hooks.turns : &turns}, job, passes_,
-                std::max(expected_passes_, passes_ + 1));
+  std::vector<Turns*> all_turns = hooks.turns;
+  all_turns.push_back(&turns);
+  decoding_.run(all_turns, job, passes_, std::max(expected_passes_, passes_ + 1));
 
   findings_ = {};
   tracker.add_findings(findings_);

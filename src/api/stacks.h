@@ -12,13 +12,13 @@ class StackPasses {
  public:
   // For a pass that has more to do for each piece.
   struct Hooks {
-    Turns* turns = nullptr;
+    std::vector<Turns*> turns;
     // Gives a sink that sees the flow first, and passes it on to `next`.
     std::function<flow::Sink&(flow::Sink& next, std::size_t piece, unsigned worker)> wrap;
     // After each batch of steps, still in turn. Batches are the same in each pass.
-    std::function<void(std::size_t piece, unsigned worker, bool ends_piece)> after_batch;
+    std::function<void(unsigned worker, bool ends_piece)> after_batch;
     // Once the turn has passed on.
-    std::function<void(std::size_t piece, unsigned worker)> after_piece;
+    std::function<void(unsigned worker)> after_piece;
   };
 
   StackPasses(const Trace& trace, const Query& query, const StackOptions& options,
@@ -39,6 +39,7 @@ class StackPasses {
 
   Decoding& decoding() { return decoding_; }
   analysis::FunctionTable& functions() { return functions_; }
+  const analysis::Roots& roots() const { return roots_; }
   const Findings& findings() const { return findings_; }
   bool has_coroutines() const { return has_coroutines_; }
 

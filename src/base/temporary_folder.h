@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/unique_fd.h"
+
 namespace hwtrace {
 
 // A new private folder in TMPDIR, which is removed with all that it holds.
@@ -19,5 +21,9 @@ class TemporaryFolder {
  private:
   std::string path_;
 };
+
+// A new private file in TMPDIR. It has no name, so a killed process leaves nothing behind.
+// Not open, with errno set, if it fails.
+UniqueFd nameless_temporary_file();
 
 }  // namespace hwtrace

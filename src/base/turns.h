@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <vector>
 
 #include "base/parallel.h"
 
@@ -45,8 +46,7 @@ class Turns {
 };
 
 // As parallel_for(), but a job that throws releases the jobs that wait in `turns`.
-inline void parallel_in_turns(std::size_t count, unsigned workers,
-                              std::initializer_list<Turns*> turns,
+inline void parallel_in_turns(std::size_t count, unsigned workers, const std::vector<Turns*>& turns,
                               const std::function<void(std::size_t, unsigned)>& job) {
   parallel_for(count, workers, [&](std::size_t index, unsigned worker) {
     try {

@@ -2,10 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <unordered_map>
-
 #include "analysis/stack_tracker.h"
 #include "base/bytes.h"
+#include "output/code_place.h"
 #include "output/columns.h"
 #include "output/escape.h"
 #include "output/human.h"
@@ -15,6 +14,9 @@
 namespace hwtrace::output {
 namespace {
 
+using analysis::CallChunk;
+using analysis::CallDetails;
+using analysis::CallReader;
 using analysis::CallRow;
 using analysis::Ending;
 using analysis::Function;
@@ -35,22 +37,22 @@ class CallNotes {
  public:
   template <typename Make>
   const std::string& of_traits(const CallRow& row, Make make) {
-    auto& text = analysis::entry_for(traits_, row.flags * 4 + static_cast<std::size_t>(row.ending));
-    if (!text) text = make(traits_of(row.flags, row.ending));
+    auto& text =
+        analysis::entry_for(traits_, row.flags * 4 + static_cast<std::size_t>(row.end.ending));
+    if (!text) text = make(traits_of(row.flags, row.end.ending));
     return *text;
   }
 
   template <typename Make>
   const std::string& of_caller(const CallRow& row, Make make) {
-    const auto [entry, is_new] = callers_.try_emplace(row.caller);
-    if (is_new)
-      entry->second = make(row.caller != nullptr ? row.caller->exit_line() : std::nullopt);
+    const auto [entry, is_new] = callers_.try_emplace({row.caller.mapping, row.caller.address});
+    if (is_new) entry.value() = make(CodePlace{row.caller.address, row.caller.mapping}.line());
     return entry->second;
   }
 
  private:
   std::vector<std::optional<std::string>> traits_;
-  std::unordered_map<const analysis::Site*, std::string> callers_;
+  NumberMap<std::pair<const image::Mapping*, Address>, std::string> callers_;
 };
 
 class CallFieldPrinter : public CallPrinter {
@@ -65,18 +67,21 @@ class CallFieldPrinter : public CallPrinter {
                                  : frame_name(function.name);
         }) {}
 
-  bool needs_stacks() const override { return columns_.has(stack); }
+  CallDetails details() const override {
+    return {columns_.has(stack), columns_.has(start), columns_.has(line)};
+  }
 
-  void print(std::span<const CallRow> rows, const CallRow& /*previous*/, OrderedText& to) override {
-    const bool with_stacks = needs_stacks();
-    for (const CallRow& row : rows) {
-      if (row.kind == CallRow::Kind::gap) continue;
+  void print(const CallReader& reader, const CallChunk& chunk, const CallRow& /*previous*/,
+             OrderedText& to) override {
+    const bool with_stacks = columns_.has(stack);
+    reader.for_each_row(chunk, [&](const CallRow& row) {
+      if (row.kind == CallRow::Kind::gap) return;
       if (with_stacks) extend_path(row);
-      if (!is_printed(row, options_)) continue;
+      if (!is_printed(row, options_)) return;
       columns_.add_row(
           to, [&](std::size_t field, const Cell& cell) { add_cell(row, field, cell, to); });
       to.drain();
-    }
+    });
   }
 
  private:
@@ -129,9 +134,9 @@ class CallFieldPrinter : public CallPrinter {
       case start:
         return cell.number(row.start);
       case duration:
-        return cell.number(row.duration);
+        return cell.number(row.end.duration);
       case instructions:
-        return cell.number(row.instructions);
+        return cell.number(row.end.instructions);
       case stack:
         return cell.escaped_text(path_.view());
       case machine:
@@ -180,19 +185,24 @@ class CallTreePrinter : public CallPrinter {
       guides_.add(colour ? "│ " : "  ");
   }
 
-  void print(std::span<const CallRow> rows, const CallRow& previous, OrderedText& to) override {
-    const CallRow* last = &previous;
-    for (const CallRow& row : rows) {
-      if (!is_printed(row, options_)) continue;
-      if (row.context != last->context || row.stack != last->stack) add_heading(row, *last, to);
-      last = &row;
+  CallDetails details() const override { return {.callers = options_.lines}; }
+
+  void print(const CallReader& reader, const CallChunk& chunk, const CallRow& previous,
+             OrderedText& to) override {
+    CallRow last = previous;
+    reader.for_each_row(chunk, [&](const CallRow& row) {
+      if (!is_printed(row, options_)) return;
+      if (row.context != last.context || row.stack != last.stack) {
+        add_heading(row, last, to);
+        last = row;
+      }
       if (row.kind == CallRow::Kind::gap) {
         add_gap(row, to);
       } else {
         add_call(row, to);
       }
       to.drain();
-    }
+    });
   }
 
  private:
@@ -234,19 +244,19 @@ class CallTreePrinter : public CallPrinter {
   // A call that saw no time stamp has no duration to show.
   char* put_costs(char* to, const CallRow& row) const {
     char text[2 * overrun];
-    if (timed_ && row.duration != 0) {
+    if (timed_ && row.end.duration != 0) {
       if (paint_.colour) to = put(to, "\x1b[32m");
-      to = put_to_right(to, text, put_duration(text, row.duration), duration_width);
+      to = put_to_right(to, text, put_duration(text, row.end.duration), duration_width);
     } else if (timed_) {
       to = std::fill_n(to, duration_width, ' ');
     }
     if (paint_.colour) to = put(to, "\x1b[0;2m");
-    if (row.instructions < short_counts.size()) {
+    if (row.end.instructions < short_counts.size()) {
       std::memset(to, ' ', count_width);
-      store(to + count_width - sizeof short_counts[0], short_counts[row.instructions]);
+      store(to + count_width - sizeof short_counts[0], short_counts[row.end.instructions]);
       to += count_width;
     } else {
-      to = put_to_right(to, text, put_count(text, row.instructions), count_width);
+      to = put_to_right(to, text, put_count(text, row.end.instructions), count_width);
     }
     return put(to, "  ");
   }
@@ -260,7 +270,7 @@ class CallTreePrinter : public CallPrinter {
     to.end_at(paint_.colour ? put(end, "\x1b[m") : end);
     names_.add(*row.function, to);
     if (row.changes_module) modules_.add(*row.function, to);
-    if ((row.flags != 0 || row.ending > Ending::replaced) && row.function->module != nullptr) {
+    if ((row.flags != 0 || row.end.ending > Ending::replaced) && row.function->module != nullptr) {
       to.add(notes_.of_traits(row, [&](auto traits) {
         std::erase(traits, "uncertain");
         return traits.empty()

@@ -12,15 +12,15 @@ class CallPrinter {
  public:
   virtual ~CallPrinter() = default;
 
-  virtual bool needs_stacks() const { return false; }
-  // `previous` is the last row that is printed before these, by whichever printer.
-  virtual void print(std::span<const analysis::CallRow> rows, const analysis::CallRow& previous,
-                     OrderedText& to) = 0;
+  virtual analysis::CallDetails details() const = 0;
+  // `previous` has the thread and stack of the last row before these, by whichever printer.
+  virtual void print(const analysis::CallReader& reader, const analysis::CallChunk& chunk,
+                     const analysis::CallRow& previous, OrderedText& to) = 0;
 };
 
 inline bool is_printed(const analysis::CallRow& row, const CallsOptions& options) {
   return row.kind == analysis::CallRow::Kind::gap ||
-         (row.kind == analysis::CallRow::Kind::shown && row.duration >= options.min_duration);
+         (row.kind == analysis::CallRow::Kind::shown && row.end.duration >= options.min_duration);
 }
 
 // `options` must outlive it.

@@ -39,10 +39,9 @@ Bytes load_descriptor(Recording& recording, int fd) {
     return keep_mapped(recording, std::make_shared<const MappedFile>(fd, recording.name));
   }
   if (::isatty(fd) != 0) fail("{} is a terminal; name a recording, or pipe one in", recording.name);
-  // The folder goes at once, so that a killed process leaves nothing behind.
-  const UniqueFd spool(
-      ::open((TemporaryFolder() / "input").c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0600));
-  if (!spool) fail_errno("cannot create a temporary copy of {}", recording.name);
+  const UniqueFd spool = nameless_temporary_file();
+  if (!spool)
+    fail_errno("cannot create a temporary copy of {} (TMPDIR chooses its folder)", recording.name);
   std::vector<char> chunk(spool_chunk_size);
   while (const ssize_t size = receive(fd, chunk.data(), chunk.size())) {
     if (size < 0) fail_errno("cannot read {}", recording.name);

@@ -142,6 +142,36 @@ TEST(RootOfAStack, GrowsAsFunctionsReturn) {
   EXPECT_THAT(stacks.back(), testing::EndsWith("main;mark"));
 }
 
+// A --depth that leaves out nothing makes it decode again, and enter the roots from the start.
+TEST(RootOfAStack, IsListedInOnePassAsInTwo) {
+  const Workspace workspace;
+  build_and_record(workspace, "gcc -O2 -g", "analysis/programs/stacks.c");
+  const std::string from =
+      lines_of(workspace.output_of("hwtrace calls --function compare --depth 0 --fields start"))[0];
+  for (const char* format : {"", "--lines", "--fields depth,symbol,start,duration,flags"}) {
+    const std::string calls = fmt::format("hwtrace calls --time {}.. {}", from, format);
+    const std::string once = workspace.output_of(calls);
+    EXPECT_THAT(once, testing::ContainsRegex("callbacks[^\n]*entry-unseen"));
+    EXPECT_EQ(once, workspace.output_of(calls + " --depth 9999")) << format;
+  }
+}
+
+TEST(CallListing, NeedsNoRoomForATemporaryFileAndLeavesNone) {
+  const Workspace workspace;
+  workspace.output_of("hwtrace record --source soft -- sh -c 'seq 40000 | sort -rn' >/dev/null");
+  const auto sum_after = [&](std::string_view setting, int threads) {
+    return workspace.output_of(
+        fmt::format("({}; hwtrace calls --threads {} 2>&1; echo $?) | cksum", setting, threads));
+  };
+  const std::string spilled = sum_after("mkdir spill; export TMPDIR=spill", 1);
+  EXPECT_EQ(workspace.output_of("ls -A spill"), "");
+  EXPECT_GT(std::stoul(split(spilled, ' ')[1]), 10'000'000U);
+  for (const int threads : {1, 3}) {
+    for (const char* setting : {"true", "export TMPDIR=absent", "ulimit -f 16"})
+      EXPECT_EQ(sum_after(setting, threads), spilled) << setting << ", " << threads << " threads";
+  }
+}
+
 TEST(InlinedFunctions, AreFramesOnRequest) {
   const Workspace workspace;
   build_and_record(workspace, "gcc -O2 -g", "analysis/programs/requests.c");
