@@ -10,12 +10,12 @@ CallReader::CallReader(const FunctionTable& functions, std::deque<LongCall> long
   std::ranges::sort(long_calls_, {}, &LongCall::serial);
 }
 
-std::optional<CallRow> CallReader::find_in_last_run(
+std::optional<CallOwner> CallReader::last_owner(
     const CallChunk& chunk, const std::function<bool(const CallRow&)>& is_wanted) const {
-  std::optional<CallRow> found;
+  std::optional<CallOwner> found;
   for (auto run = chunk.runs.rbegin(); run != chunk.runs.rend() && !found; ++run) {
     read_run(chunk, *run, [&](const CallRow& row) {
-      if (is_wanted(row)) found = row;
+      if (is_wanted(row)) found = row.owner;
       return !found;
     });
   }
@@ -33,24 +33,19 @@ std::span<const Function* const> CallReader::roots_below(const Footing& footing)
 }
 
 std::vector<CallRow> CallReader::unpacked_rows(const CallRun& run) const {
-  if (run.kind == CallRun::Kind::gap) {
-    return {{.context = run.context,
-             .depth = run.depth,
-             .stack = run.stack,
-             .kind = CallRow::Kind::gap}};
-  }
+  if (run.kind == CallRun::Kind::gap)
+    return {{.owner = run.owner, .depth = run.depth, .kind = CallRow::Kind::gap}};
   const auto roots = roots_below(run.footing);
   std::vector<CallRow> rows;
   for (std::size_t number = roots.size(); number-- > 0;) {
     const auto depth = static_cast<std::uint32_t>(run.footing.depth + rows.size());
     rows.push_back(
         {.function = roots[number],
-         .context = run.context,
+         .owner = run.owner,
          .start = run.start,
          .end = long_end(Stack::root_serial(run.footing.stretch, number)),
          .depth = depth,
          .indent = depth,
-         .stack = run.stack,
          .flags = run.flags,
          .changes_module = rows.empty() || rows.back().function->module != roots[number]->module});
   }

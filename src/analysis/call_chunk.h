@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analysis/stack.h"
+#include "base/bytes.h"
 
 // Calls are listed in order of entry, but their cost is known only at their end. So they are packed
 // in chunks, which are read once the whole trace has told what they lack.
@@ -23,6 +24,14 @@ struct LongCall {
   CallEnd end;
 };
 
+// Who makes calls.
+struct CallOwner {
+  const flow::Context* context = nullptr;
+  std::uint32_t stack = 0;
+
+  bool operator==(const CallOwner&) const = default;
+};
+
 struct CallRow {
   enum class Kind : std::uint8_t {
     shown,
@@ -31,13 +40,12 @@ struct CallRow {
   };
 
   const Function* function = nullptr;
-  const flow::Context* context = nullptr;
+  CallOwner owner;
   Place caller;           // if the chunk has callers
   Nanoseconds start = 0;  // if it has starts
   CallEnd end;
   std::uint32_t depth = 0;
   std::uint32_t indent = 0;  // its depth below the function that the user chose
-  std::uint32_t stack = 0;
   Kind kind = Kind::shown;
   std::uint8_t flags = 0;
   bool changes_module = false;
@@ -47,6 +55,9 @@ struct CallRow {
 struct PackedCall {
   static constexpr unsigned function_bits = 19;
   static constexpr unsigned depth_bits = 6;
+  static constexpr unsigned flag_bits = 7;  // each CallFlag, and these:
+  static constexpr unsigned changes_module = 32;
+  static constexpr unsigned is_ancestor = 64;
   static constexpr unsigned instruction_bits = 15;
   static constexpr unsigned duration_bits = 14;
   static constexpr unsigned number_bits = 30;
@@ -54,13 +65,12 @@ struct PackedCall {
   static constexpr std::uint32_t wide = 2U << number_bits;  // an index into the chunk's `ends`
   static constexpr std::uint32_t open = 3U << number_bits;  // the serial of a LongCall
 
-  struct Entry {
-    std::uint32_t function : function_bits;
-    std::uint32_t depth : depth_bits;
-    std::uint32_t flags : 5;
-    std::uint32_t changes_module : 1;
-    std::uint32_t is_ancestor : 1;
-  };
+  static std::uint32_t entry_of(std::uint32_t function, std::uint32_t depth, unsigned flags) {
+    return (function << depth_bits | depth) << flag_bits | flags;
+  }
+  std::uint32_t function() const { return entry >> (depth_bits + flag_bits); }
+  std::uint32_t depth() const { return entry >> flag_bits & low_bits(depth_bits); }
+  std::uint8_t call_flags() const { return entry & (changes_module - 1); }
 
   static bool is_small(const CallEnd& end) {
     return (end.instructions >> instruction_bits | end.duration >> duration_bits) == 0;
@@ -71,12 +81,11 @@ struct PackedCall {
     return static_cast<std::uint32_t>(rest << instruction_bits | end.instructions);
   }
   CallEnd small_end() const {
-    return {end >> instruction_bits & ((1U << duration_bits) - 1),
-            end & ((1U << instruction_bits) - 1),
+    return {end >> instruction_bits & low_bits(duration_bits), end & low_bits(instruction_bits),
             static_cast<Ending>(end >> (instruction_bits + duration_bits))};
   }
 
-  Entry entry;
+  std::uint32_t entry;
   std::uint32_t end;
 };
 
@@ -88,12 +97,11 @@ struct CallRun {
     roots,  // it has none, but stands for those that its stretch has grown by the end
   };
 
-  const flow::Context* context = nullptr;
+  CallOwner owner;
   Footing footing;
   std::uint64_t serial = 0;
   Nanoseconds start = 0;  // of the roots
   std::uint32_t first_row = 0;
-  std::uint32_t stack = 0;
   std::uint32_t function = 0;
   std::uint32_t depth = 0;
   std::uint32_t chosen_depth = 0;  // that of the function that the user chose
@@ -134,9 +142,9 @@ class CallReader {
     }
   }
 
-  // A row of the last run that has one for which `is_wanted`.
-  std::optional<CallRow> find_in_last_run(
-      const CallChunk& chunk, const std::function<bool(const CallRow&)>& is_wanted) const;
+  // That of the last row for which `is_wanted`.
+  std::optional<CallOwner> last_owner(const CallChunk& chunk,
+                                      const std::function<bool(const CallRow&)>& is_wanted) const;
 
  private:
   // Stops when `visit` returns false.
@@ -162,7 +170,9 @@ class CallReader {
 template <typename Visit>
 void CallReader::read_run(const CallChunk& chunk, const CallRun& run, Visit visit) const {
   if (run.kind != CallRun::Kind::calls) {
-    std::ranges::all_of(unpacked_rows(run), visit);
+    for (const CallRow& row : unpacked_rows(run)) {
+      if (!visit(row)) break;
+    }
     return;
   }
   const CallRun own = run;  // which no store of text can change
@@ -170,17 +180,17 @@ void CallReader::read_run(const CallChunk& chunk, const CallRun& run, Visit visi
   const std::size_t end = &run == &chunk.runs.back() ? chunk.rows.size() : (&run)[1].first_row;
   for (std::size_t index = own.first_row; index != end; ++index) {
     const PackedCall call = chunk.rows[index];
-    const std::uint32_t depth = own.depth + call.entry.depth;
-    CallRow row{.function = functions_[own.function + call.entry.function],
-                .context = own.context,
+    const std::uint32_t depth = own.depth + call.depth();
+    CallRow row{.function = functions_[own.function + call.function()],
+                .owner = {own.owner.context, own.owner.stack},
                 .caller = chunk.callers.empty() ? Place() : chunk.callers[index],
                 .start = chunk.starts.empty() ? 0 : chunk.starts[index],
                 .end = end_of(call, chunk, own),
                 .depth = depth + static_cast<std::uint32_t>(below.size()),
-                .stack = own.stack,
-                .kind = call.entry.is_ancestor ? CallRow::Kind::ancestor : CallRow::Kind::shown,
-                .flags = static_cast<std::uint8_t>(call.entry.flags),
-                .changes_module = call.entry.changes_module != 0};
+                .kind = (call.entry & PackedCall::is_ancestor) != 0 ? CallRow::Kind::ancestor
+                                                                    : CallRow::Kind::shown,
+                .flags = call.call_flags(),
+                .changes_module = (call.entry & PackedCall::changes_module) != 0};
     row.indent = row.depth - own.chosen_depth;
     if (!below.empty() && depth == own.footing.depth)
       row.changes_module = below[0]->module != row.function->module;

@@ -10,6 +10,8 @@ namespace {
 
 constexpr std::uint32_t not_listed = ~0U;
 
+CallOwner owner_of(const Stack& stack) { return {stack.thread->context, stack.id}; }
+
 }  // namespace
 
 CallLister::CallLister(const CallsOptions& options, const CallDetails& details,
@@ -65,10 +67,9 @@ bool CallLister::is_in_chosen_module(const Function& function) {
 CallRun& CallLister::add_run(const Stack& stack, CallRun::Kind kind) {
   run_ = {};
   return chunk_.runs.emplace_back(
-      CallRun{.context = stack.thread->context,
+      CallRun{.owner = owner_of(stack),
               .footing = stack.footing(),
               .first_row = static_cast<std::uint32_t>(chunk_.rows.size()),
-              .stack = stack.id,
               .kind = kind});
 }
 
@@ -89,12 +90,14 @@ inline std::uint32_t CallLister::add_row(const Stack& stack, const Call& call, s
   const bool fits = ((call.serial - run_.serial) >> PackedCall::number_bits |
                      (function.id - run_.function) >> PackedCall::function_bits |
                      (depth - run_.depth) >> PackedCall::depth_bits) == 0;
-  if (!fits || run_.context != stack.thread->context || run_.stack != stack.id) [[unlikely]]
+  if (!fits || run_.owner != owner_of(stack)) [[unlikely]]
     start_run(stack, call, depth);
   const bool changes_module =
       depth <= chosen_depth_ || (&call)[-1].function->module != function.module;
+  const unsigned flags = call.flags | unsigned{changes_module} * PackedCall::changes_module |
+                         unsigned{is_ancestor} * PackedCall::is_ancestor;
   chunk_.rows.push_back(
-      {{function.id - run_.function, depth - run_.depth, call.flags, changes_module, is_ancestor},
+      {PackedCall::entry_of(function.id - run_.function, depth - run_.depth, flags),
        PackedCall::open + static_cast<std::uint32_t>(call.serial - run_.serial)});
   return static_cast<std::uint32_t>(chunk_.rows.size() - 1);
 }

@@ -63,7 +63,7 @@ class CallLister final : public StackListener {
   std::uint64_t chunk_serial_ = 0;
   std::deque<LongCall> long_calls_;
   CallChunk chunk_;
-  CallRun run_;  // that of the last row; with no context if the next needs a new one
+  CallRun run_;  // that of the last row; with no owner if the next needs a new one
   std::uint32_t chosen_depth_ = 0;  // for the next row
   std::optional<std::uint32_t> listed_stack_;
   std::vector<std::uint32_t> chosen_depths_;  // by Stack::id: 1 + that of the outermost chosen call

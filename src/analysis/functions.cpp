@@ -15,24 +15,24 @@ const Function& FunctionTable::intern(Function function) {
 }
 
 const Function& FunctionTable::of_symbol(const image::Module& module, const image::Symbol* symbol) {
-  if (symbol == nullptr) return intern({0, "[unknown]", &module});
-  return intern({0, std::string(module.name_of(*symbol)), &module, symbol, symbol->start});
+  if (symbol == nullptr) return intern({0, &module, "[unknown]"});
+  return intern({0, &module, std::string(module.name_of(*symbol)), symbol, symbol->start});
 }
 
 const Function& FunctionTable::entered_at(const image::Module& module, Address start) {
-  return intern({0, fmt::format("sub_{:x}", start), &module, nullptr, start});
+  return intern({0, &module, fmt::format("sub_{:x}", start), nullptr, start});
 }
 
 const Function& FunctionTable::imported_as(const Function& unnamed, std::string_view name) {
-  return intern({0, std::string(name), unnamed.module, unnamed.symbol, unnamed.start});
+  return intern({0, unnamed.module, std::string(name), unnamed.symbol, unnamed.start});
 }
 
 const Function& FunctionTable::inlined(const image::Module& module, std::string_view name) {
-  return intern({0, std::string(name), &module});
+  return intern({0, &module, std::string(name)});
 }
 
 const Function& FunctionTable::label(std::string_view name) {
-  return intern({0, std::string(name)});
+  return intern({0, nullptr, std::string(name)});
 }
 
 }  // namespace hwtrace::analysis

@@ -12,9 +12,9 @@ namespace hwtrace::analysis {
 
 // What a frame can be named after. Equal functions are the same object.
 struct Function {
-  std::uint32_t id = 0;  // from 0, in no particular order
-  std::string name;
+  std::uint32_t id = 0;                   // from 0, in no particular order
   const image::Module* module = nullptr;  // null for what is no code, such as "[after gap]"
+  std::string name;
   const image::Symbol* symbol = nullptr;  // null if inlined, or if the code has none
   Address start = no_address;             // a module address, if known
 

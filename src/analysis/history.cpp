@@ -42,12 +42,19 @@ void Historian::on_enter(const Stack& stack, Call& call) {
   if (!calls.empty() && calls.back().depth == depth &&
       calls.back().call.function == call.function &&
       (call.caller == nullptr || (calls.back().call.caller != nullptr &&
-                                  calls.back().call.caller->last == call.caller->last))) {
+                                  calls.back().call.caller->last() == call.caller->last()))) {
     ++calls.back().repeats;
     return;
   }
   if (calls.size() == calls_kept_) calls.pop_front();
   calls.push_back({call, depth});
+}
+
+void Historian::keep_sites(SiteKeeper& keeper) {
+  for (ThreadHistory& thread : threads) {
+    for (ThreadHistory::Frame& frame : thread.lost_stack) keeper.keep(frame.call.caller);
+    for (ThreadHistory::RecentCall& recent : thread.calls) keeper.keep(recent.call.caller);
+  }
 }
 
 void Historian::on_gap(const Stack& stack, const Event& /*gap*/) {

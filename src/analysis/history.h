@@ -38,6 +38,7 @@ class Historian final : public StackListener {
   void on_leave(const Stack& /*stack*/, const Call& /*call*/, Ending /*ending*/) override {}
   void on_gap(const Stack& stack, const Event& gap) override;
   void on_thread_end(const Stack& stack) override;
+  void keep_sites(SiteKeeper& keeper) override;
 
   // By Thread::id. Those that ran nothing have no context.
   std::vector<ThreadHistory> threads;

@@ -19,7 +19,7 @@ constexpr std::size_t own_branch_weight = 16;
 // that do not know, since they are not that deep.
 void keep_returning_to(std::vector<Candidate>& candidates, std::size_t level, Address target) {
   const auto return_address = [&](const Candidate& each) {
-    const std::vector<Frame>& frames = each.stack->frames;
+    const std::span<const Frame> frames = each.stack->frames;
     return level < frames.size() ? frames.rbegin()[level].return_address : no_address;
   };
   const Address kept =
@@ -77,6 +77,10 @@ void ParkedStacks::drop_oldest(std::size_t kept) {
   for (const auto& [ticket, stack] : stacks_) by_order[ticket.order] = ticket;
   for (auto oldest = by_order.begin(); stacks_.size() > kept; ++oldest)
     take(oldest->second)->clear();
+}
+
+void ParkedStacks::keep_sites(SiteKeeper& keeper) {
+  for (auto& [ticket, stack] : stacks_) stack->keep_sites(keeper);
 }
 
 bool narrow_down(std::vector<Candidate>& candidates, Steps ahead,

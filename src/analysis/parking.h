@@ -36,6 +36,7 @@ class ParkedStacks {
 
   // Leaves the calls of all but the `kept` most recently parked.
   void drop_oldest(std::size_t kept);
+  void keep_sites(SiteKeeper& keeper);
 
  private:
   std::map<Ticket, std::unique_ptr<Stack>> stacks_;

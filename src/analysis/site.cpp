@@ -147,9 +147,23 @@ void examine_x86(const flow::Block& block, Site& site) {
       last.ends_with("\xcb") || (last.size() >= 3 && last[last.size() - 3] == '\xca');
   if (block.kind == BranchKind::far_return && is_retf) site.exit = Exit::ret;
   if (last.size() == 6 && (last.starts_with("\xff\x15") || last.starts_with("\xff\x25"))) {
-    const Address slot = block.end + load<std::int32_t>(&last[2]);  // call or jmp [rip+slot]
-    site.import = block.mapping->module->import_name(block.mapping->module_address(slot));
+    site.import_slot = load<std::int32_t>(&last[2]);  // call or jmp [rip+slot]
+    site.imports = !site.import_name().empty();
   }
+}
+
+std::uint8_t plain_ways_into(const Site& site) {
+  if (site.is_stub) return into_stub;
+  if (!site.at_entry || site.saves_context) return by_return;
+  return by_return | by_call | by_jump | (site.is_named ? by_call_to_name | by_jump_to_name : 0);
+}
+
+std::uint8_t plain_ways_out_of(const Site& site) {
+  if (site.exit > Exit::indirect_jump || site.stack_load != StackLoad::none) return 0;
+  if (site.exit == Exit::ret) return into_stub | by_return;
+  if (site.scheduler != Scheduler::neither) return into_stub;
+  if (site.exit == Exit::call) return into_stub | (site.imports ? by_call_to_name : by_call);
+  return into_stub | (site.imports || site.is_conditional ? by_jump_to_name : by_jump);
 }
 
 }  // namespace
@@ -173,10 +187,10 @@ Site SiteMaker::site_of(const flow::Block& block) {
   Site site{.start = block.start,
             .end = block.end,
             .function = owner.function,
+            .mapping = block.mapping,
+            .last_size = static_cast<std::uint8_t>(block.end - block.last),
             .exit = plain_exit(block.kind),
-            .is_conditional = block.kind == BranchKind::conditional,
-            .last = block.last,
-            .mapping = block.mapping};
+            .is_conditional = block.kind == BranchKind::conditional};
   if (symbol != nullptr) {
     const std::string_view name = symbol->linkage_name;
     site.at_entry = symbol->start == start && owner.has_entry;
@@ -193,7 +207,8 @@ Site SiteMaker::site_of(const flow::Block& block) {
     if (site.scheduler == Scheduler::neither && symbol->linkage_name.starts_with("runtime."))
       site.stack_load = StackLoad::none;
   }
-  site.has_plain_exit = site.exit <= Exit::indirect_jump && site.stack_load == StackLoad::none;
+  site.ways_in = plain_ways_into(site);
+  site.ways_out = plain_ways_out_of(site);
   return site;
 }
 

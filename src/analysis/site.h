@@ -29,32 +29,48 @@ enum class Scheduler : std::uint8_t { neither, enters, leaves };
 
 enum class SystemCall : std::uint8_t { other, fork, exec, sigreturn, exit };
 
-// What stacks need to know about a block.
-struct Site {
+// The usual ways from one site to the next, which need none of StackTracker's rules.
+enum PlainWay : std::uint8_t {
+  by_return = 1,
+  by_call = 2,
+  by_call_to_name = 4,  // only to a function that has a name of its own
+  by_jump = 8,          // a tail call
+  by_jump_to_name = 16,
+  into_stub = 32,
+};
+
+// What stacks need to know about a block, in one cache line.
+struct alignas(64) Site {
   Address start = 0;
   Address end = 0;
   const Function* function = nullptr;
-  Exit exit = Exit::jump;
-  StackLoad stack_load = StackLoad::none;
-  Scheduler scheduler = Scheduler::neither;
-  SystemCall system_call = SystemCall::other;
-  bool at_entry = false;          // of a function, not of a part that was split off one
-  bool is_named = false;          // its function has a name of its own
-  bool is_stub = false;           // part of a PLT entry or a retpoline, which are no frames
-  bool saves_context = false;     // the entry of setjmp or the like
-  bool redirects_return = false;  // a retpoline that leaves its return to another thunk
-  bool is_conditional = false;
-  bool has_plain_exit = false;  // a near branch, after which the stack pointer is where it was
-  Address last = 0;
   const image::Mapping* mapping = nullptr;
-  std::string_view import;  // the name under which its branch reaches another module
   // For the thread that tracks stacks: the names that it gave to nameless code, on a call to
   // this site and on one from it.
   mutable const Function* entered = nullptr;
   mutable const Function* imported = nullptr;
+  std::int32_t import_slot = 0;  // from `end`
+  std::uint8_t last_size = 0;
+  std::uint8_t ways_in = 0;
+  std::uint8_t ways_out = 0;  // none unless the stack pointer stays, and the branch is a near one
+  Exit exit = Exit::jump;
+  StackLoad stack_load = StackLoad::none;
+  Scheduler scheduler = Scheduler::neither;
+  SystemCall system_call = SystemCall::other;
+  bool is_stub = false;               // part of a PLT entry or a retpoline, which are no frames
+  bool at_entry : 1 = false;          // of a function, not of a part that was split off one
+  bool is_named : 1 = false;          // its function has a name of its own
+  bool saves_context : 1 = false;     // the entry of setjmp or the like
+  bool redirects_return : 1 = false;  // a retpoline that leaves its return to another thunk
+  bool is_conditional : 1 = false;
+  bool imports : 1 = false;  // its branch reaches another module, through `import_slot`
 
+  Address last() const { return end - last_size; }
+  std::string_view import_name() const {
+    return mapping->module->import_name(mapping->module_address(end + import_slot));
+  }
   std::optional<image::SourceLine> exit_line() const {
-    return mapping->module->line_at(mapping->module_address(last));
+    return mapping->module->line_at(mapping->module_address(last()));
   }
 };
 
@@ -66,7 +82,7 @@ struct Place {
 
 // `site` may be null.
 inline Place exit_of(const Site* site) {
-  return site != nullptr ? Place{site->last, site->mapping} : Place();
+  return site != nullptr ? Place{site->last(), site->mapping} : Place();
 }
 
 // For one thread.

@@ -12,18 +12,11 @@ std::size_t StackListener::follow(Stack& stack, std::span<const Step> steps) {
   return take_plain_steps(stack, steps, *this);
 }
 
-void Stack::pass_time(Nanoseconds time) {
-  // Time 0 is not a time: it comes before a stream's first stamp.
-  Nanoseconds passed = progress.now == 0 ? 0 : time - progress.now;
-  if (thread->owed != 0) [[unlikely]] {
-    const Nanoseconds wait = std::min(std::exchange(thread->owed, 0), passed);
-    world_.listener.on_absence(*this, Absence::recorder, progress.now, progress.now + wait);
-    thread->waited += wait;
-    passed -= wait;
-  }
-  progress.now = time;
-  progress.elapsed += passed;
-  progress.active += passed;
+Nanoseconds Stack::wait_for_recorder(Nanoseconds most) {
+  const Nanoseconds wait = std::min(std::exchange(thread->owed, 0), most);
+  world_.listener.on_absence(*this, Absence::recorder, progress.now, progress.now + wait);
+  thread->waited += wait;
+  return wait;
 }
 
 void Stack::wake(Thread& runner, Nanoseconds time) {
@@ -81,14 +74,6 @@ void Stack::end_interruption() {
   pauses_.pop_back();
 }
 
-void Stack::replace_top(const Function& function, const Site& to, const Site* caller,
-                        std::uint8_t flags) {
-  leave_to(frames.back().call + 1, Ending::returned);
-  leave_to(frames.back().call, Ending::replaced);
-  frames.back().body = to.function;
-  enter(function, caller, flags);
-}
-
 void Stack::unwind_to(std::size_t count) {
   while (frames.size() > count) pop(Ending::unwound);
   pause.reset();
@@ -139,6 +124,25 @@ void Stack::clear(const Function* mark) {
   foreseen_ = 0;
   mark_ = mark;
   common_flags = mark != nullptr ? uncertain : 0;
+}
+
+void Stack::keep_sites(SiteKeeper& keeper) {
+  const auto keep_transfer = [&](Transfer& each) {
+    keeper.keep(each.from);
+    keeper.keep(each.stub);
+  };
+  const auto keep_pause = [&](Pause& each) {
+    keeper.keep(each.call);
+    keep_transfer(each.transfer);
+  };
+  for (Call& call : calls) keeper.keep(call.caller);
+  for (Frame& frame : frames) {
+    keeper.keep(frame.entered_from);
+    keeper.keep(frame.binding);
+  }
+  keep_transfer(transfer);
+  if (pause) keep_pause(*pause);
+  std::ranges::for_each(pauses_, keep_pause);
 }
 
 bool Stack::is_live(const SavedContext& saved) const {

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "analysis/pile.h"
 #include "analysis/steps.h"
 
 namespace hwtrace::analysis {
@@ -79,6 +80,9 @@ class StackListener {
   virtual void on_gap(const Stack& /*stack*/, const Event& /*gap*/) {}
   // The last that is seen of a thread, before its calls are left.
   virtual void on_thread_end(const Stack& /*stack*/) {}
+
+  // The sites of past calls are about to go.
+  virtual void keep_sites(SiteKeeper& /*keeper*/) {}
 
   // Calls take_plain_steps(). If a final class does that itself, its hooks need no virtual calls.
   virtual std::size_t follow(Stack& stack, std::span<const Step> steps);
@@ -180,11 +184,10 @@ class Stack {
   template <typename Listener>
   void push(const Function& function, const Site& to, const Site* caller, Address return_address,
             std::uint8_t flags, Listener& listener) {
-    Frame& frame = frames.emplace_back();
-    frame.return_address = return_address;
-    frame.body = to.function;
-    frame.call = static_cast<std::uint32_t>(calls.size());
-    frame.entered_from = caller;
+    frames.push_back({.return_address = return_address,
+                      .body = to.function,
+                      .call = static_cast<std::uint32_t>(calls.size()),
+                      .entered_from = caller});
     enter(function, caller, flags, listener);
   }
   void push(const Function& function, const Site& to, const Site* caller, Address return_address,
@@ -204,8 +207,21 @@ class Stack {
   // Pushes the first frame. If it is `returned_into`, it was there below the ones before it.
   void push_root(const Function& function, const Site& to, bool returned_into);
   void push_interruption(const Function& function, const Site& to, const Pause& interrupted);
+
+  template <typename Listener>
+  void replace_top(const Function& function, const Site& to, const Site* caller, std::uint8_t flags,
+                   Listener& listener) {
+    Frame& top = frames.back();
+    leave_to(top.call + 1, Ending::returned);
+    leave_to(top.call, Ending::replaced, listener);
+    top.body = to.function;
+    enter(function, caller, flags, listener);
+  }
   void replace_top(const Function& function, const Site& to, const Site* caller,
-                   std::uint8_t flags);
+                   std::uint8_t flags) {
+    replace_top(function, to, caller, flags, world_.listener);
+  }
+
   // Pops down to `count` frames, and forgets what they interrupted.
   void unwind_to(std::size_t count);
   void set_inlined(const InlineChain& chain);
@@ -219,6 +235,12 @@ class Stack {
   }
   const Footing& footing() const { return footing_; }
 
+  void keep_sites(SiteKeeper& keeper);
+
+  // Whether the top frame is named after `function`, or runs its code.
+  bool runs(const Function& function) const {
+    return &function == frames.back().body || &function == calls[frames.back().call].function;
+  }
   bool is_interrupted() const { return !pauses_.empty(); }
   // Searches for a frame stop at this depth, so that a deep stack cannot make each branch slow.
   std::size_t lowest_searched() const {
@@ -233,8 +255,8 @@ class Stack {
   std::uint32_t id;
   Thread* thread;
   Progress progress;
-  std::vector<Call> calls;
-  std::vector<Frame> frames;
+  Pile<Call> calls;
+  Pile<Frame> frames;
   Transfer transfer;
   std::optional<Pause> pause;
   const image::AddressSpace* program = nullptr;
@@ -248,16 +270,13 @@ class Stack {
     std::uint64_t serial;  // of the call that saved it
   };
 
-  // Field by field: a copy of a whole struct must wait until the stores into it have finished.
   template <typename Listener>
   void enter(const Function& function, const Site* caller, std::uint8_t flags, Listener& listener) {
-    Call& call = calls.emplace_back();
-    call.function = &function;
-    call.caller = caller;
-    call.start = {progress.now, progress.elapsed, progress.active, progress.instructions};
-    call.serial = world_.calls++;
-    call.flags = flags | common_flags;
-    listener.on_enter(*this, call);
+    // Field by field: a copy of a whole struct must wait until the stores into it have finished.
+    const Progress start{progress.now, progress.elapsed, progress.active, progress.instructions};
+    const auto all_flags = static_cast<std::uint8_t>(flags | common_flags);
+    listener.on_enter(*this,
+                      calls.push_back({&function, caller, start, world_.calls++, 0, all_flags}));
   }
   void enter(const Function& function, const Site* caller, std::uint8_t flags) {
     enter(function, caller, flags, world_.listener);
@@ -269,7 +288,16 @@ class Stack {
   }
   void leave_to(std::size_t count, Ending ending) { leave_to(count, ending, world_.listener); }
 
-  void pass_time(Nanoseconds time);
+  void pass_time(Nanoseconds time) {
+    // Time 0 is not a time: it comes before a stream's first stamp.
+    Nanoseconds passed = progress.now == 0 ? 0 : time - progress.now;
+    if (thread->owed != 0) [[unlikely]]
+      passed -= wait_for_recorder(passed);
+    progress.now = time;
+    progress.elapsed += passed;
+    progress.active += passed;
+  }
+  Nanoseconds wait_for_recorder(Nanoseconds most);
   void begin_stretch();
   void enter_root(const Function& function, std::size_t number);
   void end_interruption();

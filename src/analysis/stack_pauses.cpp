@@ -30,7 +30,7 @@ Absence absence_of(const Pause& pause) {
 
 // The kernel restarts a system call by running its instruction again.
 bool continues(const Pause& pause, const Site& to) {
-  return to.start == pause.resume || (pause.call != nullptr && to.start == pause.call->last);
+  return to.start == pause.resume || (pause.call != nullptr && to.start == pause.call->last());
 }
 
 SystemCall system_call_of(const Pause& pause) {

@@ -13,7 +13,7 @@ namespace {
 bool lands_at(const Site& call, const Site& to) {
   if (call.mapping->module != to.mapping->module) return false;
   const auto pads = call.mapping->module->landing_pads();
-  const Address from = call.mapping->module_address(call.last);
+  const Address from = call.mapping->module_address(call.last());
   const auto after = std::ranges::upper_bound(pads, from, {}, &image::LandingPad::start);
   return after != pads.begin() && from < after[-1].end &&
          after[-1].pad == to.mapping->module_address(to.start);
@@ -61,6 +61,21 @@ void StackTracker::finish() {
     if (runner.scheduler) runner.scheduler->clear();
   }
   parked_.drop_oldest(0);
+}
+
+void StackTracker::keep_sites(SiteKeeper& keeper) {
+  for (Runner& runner : runners_) {
+    for (Stack* own : {runner.stack.get(), runner.other_side.get(), runner.scheduler.get()}) {
+      if (own != nullptr) own->keep_sites(keeper);
+    }
+    for (auto& [time, fork] : runner.forks) fork.keep_sites(keeper);
+  }
+  parked_.keep_sites(keeper);
+  for (Step& step : held_steps_) {
+    keeper.keep(step.first);
+    keeper.keep(step.exit);
+  }
+  world_.listener.keep_sites(keeper);
 }
 
 void StackTracker::add_findings(Findings& findings) const {
@@ -142,11 +157,11 @@ const Function& StackTracker::callee_of(const Site& to, const Site* importer) {
     function = to.entered;
   }
   // A stripped library does not name what an IFUNC chose, but its caller does.
-  if (importer == nullptr || importer->import.empty() || to.is_named) return *function;
+  if (importer == nullptr || !importer->imports || to.is_named) return *function;
   const Function*& imported = importer->imported;
   if (imported == nullptr || imported->module != function->module ||
       imported->start != function->start) {
-    imported = &world_.functions.imported_as(*function, importer->import);
+    imported = &world_.functions.imported_as(*function, importer->import_name());
   }
   return *imported;
 }
@@ -216,8 +231,7 @@ bool StackTracker::follow_jump(const Site& to) {
   }
   if (to.at_entry) {
     // In stripped code, a conditional branch to another function is one to a cold part.
-    const bool stays = to.function == own.calls[top.call].function || to.function == top.body ||
-                       (from.is_conditional && !to.is_named);
+    const bool stays = own.runs(*to.function) || (from.is_conditional && !to.is_named);
     if (is_indirect || !stays) follow_tail_call(to);
   } else if (to.function == top.body) {
     if (is_indirect && top.return_address == to.start) own.pop(Ending::returned);

@@ -31,6 +31,8 @@ class StackTracker {
   void feed(Steps steps);
   // Leaves all calls.
   void finish();
+  // Between feeds: lets go of all sites that it and its listener were given.
+  void keep_sites(SiteKeeper& keeper);
 
   // The roots that were missing. If there are any, a pass that foresees them gives fuller stacks.
   Roots take_grown_roots() { return std::move(world_.grown); }

@@ -1,7 +1,7 @@
 #include "analysis/steps.h"
 
 #include <algorithm>
-#include <bit>
+#include <utility>
 
 #include "analysis/code.h"
 
@@ -73,78 +73,96 @@ void StepMaker::on_event(const Event& event) {
 }
 
 void StepMaker::forget_blocks() {
-  block_sites_.clear();
-  stretches_.clear();
+  forgotten_sites_ = std::exchange(sites_, std::make_unique<SiteTable>());
+  passages_.clear();
   inlined_runs_.clear();
 }
 
-StepMaker::Stretch StepMaker::stretch_of(const flow::Hop& hop) {
-  Stretch& stretch = entry_for(stretches_, hop.id);
-  if (stretch.instructions != 0) [[likely]]
-    return stretch;
+[[gnu::noinline]] StepMaker::Passage StepMaker::learn(const flow::Hop& hop) {
   const flow::Block& block = *hop.block;
-  const Site*& site = entry_for(block_sites_, block.id);
-  if (site == nullptr) site = &sites_.emplace_back(site_maker_.site_of(block));
-  return stretch = {block.id, site_maker_.is_notable(*site, hop), block.instruction_count};
+  Site& site = sites_->make_room_for(block.id);
+  if (site.function == nullptr) site = site_maker_.site_of(block);
+  return entry_for(passages_, hop.id) = {block.id, site_maker_.is_notable(site, hop),
+                                         block.instruction_count};
+}
+
+inline StepMaker::Passage StepMaker::passage_of(const flow::Hop& hop) {
+  const bool is_known = hop.id < passages_.size() && passages_[hop.id].instructions != 0;
+  return is_known ? passages_[hop.id] : learn(hop);
+}
+
+inline StepMaker::Stretch StepMaker::stretch_of(const flow::Hop* hop) {
+  const Passage passage = passage_of(*hop);
+  return {passage.block, passage.block, passage.instructions, passage.notable != 0};
+}
+
+// From the top, a summary holds `last`, 16 bits of `first - last`, `instructions` and `notable`.
+inline bool StepMaker::Stretch::fits_summary() const {
+  return last + static_cast<std::int16_t>(first - last) == first && instructions < 1 << 15;
+}
+
+inline flow::Summary StepMaker::Stretch::summary() const {
+  return flow::Summary{last} << 32 | (first - last) << 16 | instructions << 1 | (notable ? 1 : 0);
+}
+
+inline StepMaker::Stretch StepMaker::stretch_of(flow::Summary summary) {
+  const auto last = static_cast<std::uint32_t>(summary >> 32);
+  return {last + static_cast<std::int16_t>(summary >> 16), last,
+          static_cast<std::uint32_t>(summary & 0xffff) >> 1, (summary & 1) != 0};
 }
 
 std::size_t StepMaker::summarise(std::span<const flow::Hop* const> hops, flow::Summary* to) {
   std::size_t count = 0;
-  Stretch open{.notable = 1};
+  Stretch open{.notable = true};
   for (const flow::Hop* hop : hops) {
-    const Stretch next = stretch_of(*hop);
-    if (open.notable + next.notable == 0) {
-      open.instructions += next.instructions;
-    } else {
-      open = next;
-      ++count;
-    }
-    to[count - 1] = std::bit_cast<flow::Summary>(open);
+    const Stretch next = stretch_of(hop);
+    const Stretch joined{open.first, next.notable ? next.last : open.last,
+                         open.instructions + next.instructions, next.notable};
+    const bool joins = !open.notable && joined.fits_summary();
+    open = joins ? joined : next;
+    count += joins ? 0 : 1;
+    to[count - 1] = open.summary();
   }
   return count;
 }
 
-void StepMaker::on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) {
-  if (inlined_) {
-    for (const flow::Hop* hop : hops) add_inlined_hop(*hop, time);
-    return;
-  }
-  std::array<flow::Summary, 256> summaries;
-  while (!hops.empty()) {
-    const std::size_t count = std::min(hops.size(), summaries.size());
-    on_summaries({summaries.data(), summarise(hops.first(count), summaries.data())}, time);
-    hops = hops.subspan(count);
-  }
-}
-
-void StepMaker::on_summaries(std::span<const flow::Summary> summaries, Nanoseconds time) {
-  while (!summaries.empty()) {
-    const std::size_t count = std::min(summaries.size(), batch_size_ - step_count_);
-    add_stretches(summaries.first(count), time);
-    summaries = summaries.subspan(count);
+// Which are notable is hard to predict, so each one writes a step and only those keep it.
+template <typename Item>
+void StepMaker::add_stretches(std::span<const Item> items, Nanoseconds time) {
+  const SiteTable& sites = *sites_;
+  while (!items.empty()) {
+    const std::size_t count = std::min(items.size(), batch_size_ - step_count_);
+    Step* step = steps_ + step_count_;
+    const Site* first = run_.first;
+    std::uint64_t instructions = run_.instructions;
+    for (const Item item : items.first(count)) {
+      const Stretch stretch = stretch_of(item);
+      const Site* own_first = sites.find(stretch.first);
+      const Site* last = sites.find(stretch.last);
+      __builtin_prefetch(own_first);
+      __builtin_prefetch(last);
+      const std::uint64_t goes_on = std::uint64_t{stretch.notable} - 1;
+      first = first == nullptr ? own_first : first;
+      instructions += stretch.instructions;
+      *step = {first, last, time, instructions};
+      step += stretch.notable;
+      first = reinterpret_cast<const Site*>(reinterpret_cast<std::uintptr_t>(first) & goes_on);
+      instructions &= goes_on;
+    }
+    step_count_ = static_cast<std::size_t>(step - steps_);
+    run_ = {first, nullptr, time, instructions};
+    items = items.subspan(count);
     if (step_count_ == batch_size_) flush();
   }
 }
 
-// Which are notable is hard to predict, so each one writes a step and only those keep it.
-void StepMaker::add_stretches(std::span<const flow::Summary> summaries, Nanoseconds time) {
-  Step* step = steps_ + step_count_;
-  const Site* first = run_.first;
-  std::uint64_t instructions = run_.instructions;
-  const Site* const* sites = block_sites_.data();
-  for (const flow::Summary summary : summaries) {
-    const auto stretch = std::bit_cast<Stretch>(summary);
-    const Site* site = sites[stretch.block];
-    const std::uint64_t goes_on = std::uint64_t{stretch.notable} - 1;
-    first = first == nullptr ? site : first;
-    instructions += stretch.instructions;
-    *step = {first, site, time, instructions};
-    step += stretch.notable;
-    first = reinterpret_cast<const Site*>(reinterpret_cast<std::uintptr_t>(first) & goes_on);
-    instructions &= goes_on;
-  }
-  step_count_ = static_cast<std::size_t>(step - steps_);
-  run_ = {first, nullptr, time, instructions};
+void StepMaker::on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) {
+  if (!inlined_) return add_stretches(hops, time);
+  for (const flow::Hop* hop : hops) add_inlined_hop(*hop, time);
+}
+
+void StepMaker::on_summaries(std::span<const flow::Summary> summaries, Nanoseconds time) {
+  add_stretches(summaries, time);
 }
 
 const std::vector<StepMaker::InlinedRun>& StepMaker::inlined_runs_of(const flow::Block& block) {
@@ -167,8 +185,8 @@ const std::vector<StepMaker::InlinedRun>& StepMaker::inlined_runs_of(const flow:
 }
 
 void StepMaker::add_inlined_hop(const flow::Hop& hop, Nanoseconds time) {
-  const Stretch stretch = stretch_of(hop);
-  const Site* site = block_sites_[stretch.block];
+  const Passage passage = passage_of(hop);
+  const Site* site = sites_->find(passage.block);
   if (run_.first == nullptr) run_ = {site, nullptr, time, 0};
   for (const InlinedRun& part : inlined_runs_of(*hop.block)) {
     if (part.chain != chain_ && !site->is_stub) {
@@ -179,7 +197,7 @@ void StepMaker::add_inlined_hop(const flow::Hop& hop, Nanoseconds time) {
     run_.time = time;
     run_.instructions += part.instructions;
   }
-  if (stretch.notable == 0) return;
+  if (passage.notable == 0) return;
   add_step({run_.first, site, time, run_.instructions});
   run_ = {};
   chain_ = nullptr;

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <memory>
 #include <set>
 #include <variant>
 #include <vector>
 
-#include "analysis/site.h"
+#include "analysis/site_store.h"
 
 // Stacks must be tracked in order, on one thread. To keep that thread's share small, each decoding
 // thread first boils its hops down to the few steps that can change a stack.
@@ -36,7 +35,7 @@ struct Steps {
   std::span<const Aside> asides;
 };
 
-// For one Decoder. What its steps point to lives as long as it does.
+// For one Decoder. What its steps point to lives as long as it does, but for forgotten sites.
 class StepMaker final : public flow::Sink, flow::Summariser {
  public:
   using Take = std::function<void(Steps steps, bool is_last)>;
@@ -46,6 +45,8 @@ class StepMaker final : public flow::Sink, flow::Summariser {
   // Until finish(), it gives `take` each full batch. Batches depend on the piece alone.
   void start(Take take);
   void finish();
+  // Null, or the sites of the steps before this piece, which it needs no longer.
+  std::unique_ptr<SiteTable> take_forgotten_sites() { return std::move(forgotten_sites_); }
 
   void on_context(const flow::Context& context, Nanoseconds time) override;
   void on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) override;
@@ -55,11 +56,22 @@ class StepMaker final : public flow::Sink, flow::Summariser {
   void on_summaries(std::span<const flow::Summary> summaries, Nanoseconds time) override;
 
  private:
-  // Instructions that began in one block. If they are notable, they are that block's own.
-  struct Stretch {
+  // What it keeps of a hop.
+  struct Passage {
     std::uint32_t block = 0;
     std::uint32_t notable : 1 = 0;
     std::uint32_t instructions : 31 = 0;
+  };
+  // Instructions that began in the block `first`. If they are notable, they ended with `last`.
+  struct Stretch {
+    std::uint32_t first = 0;
+    std::uint32_t last = 0;
+    std::uint32_t instructions = 0;
+    bool notable = false;
+
+    // The numbers of the two blocks are nearly always close.
+    bool fits_summary() const;
+    flow::Summary summary() const;
   };
   struct InlinedRun {
     const InlineChain* chain = nullptr;
@@ -67,8 +79,12 @@ class StepMaker final : public flow::Sink, flow::Summariser {
   };
 
   std::size_t summarise(std::span<const flow::Hop* const> hops, flow::Summary* to) override;
-  Stretch stretch_of(const flow::Hop& hop);
-  void add_stretches(std::span<const flow::Summary> summaries, Nanoseconds time);
+  Passage passage_of(const flow::Hop& hop);
+  Passage learn(const flow::Hop& hop);
+  Stretch stretch_of(const flow::Hop* hop);
+  static Stretch stretch_of(flow::Summary summary);
+  template <typename Item>
+  void add_stretches(std::span<const Item> items, Nanoseconds time);
   void add_inlined_hop(const flow::Hop& hop, Nanoseconds time);
   const std::vector<InlinedRun>& inlined_runs_of(const flow::Block& block);
   void add_step(const Step& step);
@@ -82,9 +98,9 @@ class StepMaker final : public flow::Sink, flow::Summariser {
   Take take_;
 
   SiteMaker site_maker_{functions_};
-  std::deque<Site> sites_;
-  std::vector<const Site*> block_sites_;  // by Block::id
-  std::vector<Stretch> stretches_;        // by Hop::id
+  std::unique_ptr<SiteTable> sites_ = std::make_unique<SiteTable>();
+  std::unique_ptr<SiteTable> forgotten_sites_;
+  std::vector<Passage> passages_;  // by Hop::id
   std::set<InlineChain> chains_;
   std::vector<std::vector<InlinedRun>> inlined_runs_;  // by Block::id
 

@@ -140,6 +140,10 @@ void Timeline::on_thread_end(const Stack& stack) {
   thread.last = stack.progress.now;
 }
 
+void Timeline::keep_sites(SiteKeeper& keeper) {
+  for (Slice& slice : slices) keeper.keep(slice.caller);
+}
+
 void Timeline::add_off_cpu(const flow::Context& thread, Nanoseconds from, Nanoseconds to,
                            bool preempted) {
   const auto id = thread_ids_.find(thread_key(thread));

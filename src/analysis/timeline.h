@@ -43,6 +43,7 @@ class Timeline final : public StackListener {
   void on_absence(const Stack& stack, Absence kind, Nanoseconds from, Nanoseconds to) override;
   void on_gap(const Stack& stack, const Event& gap) override;
   void on_thread_end(const Stack& stack) override;
+  void keep_sites(SiteKeeper& keeper) override;
 
   // For what the sideband tells of a thread that ran. Other threads are ignored.
   void add_off_cpu(const flow::Context& thread, Nanoseconds from, Nanoseconds to, bool preempted);

@@ -91,13 +91,13 @@ Findings print_calls(CallListing& listing, const CallsOptions& options, bool tim
                        {out, text_turns, listing.workers()}});
   }
   Turns heading_turns;
-  CallRow last_printed;
+  analysis::CallOwner last_printed;
   const auto print = [&](const CallReader& reader, const CallChunk& chunk, std::size_t number,
                          unsigned worker) {
-    const auto last = reader.find_in_last_run(
+    const auto last = reader.last_owner(
         chunk, [&](const CallRow& row) { return output::is_printed(row, options); });
     heading_turns.wait(number);
-    const CallRow previous = std::exchange(last_printed, last.value_or(last_printed));
+    const auto previous = std::exchange(last_printed, last.value_or(last_printed));
     heading_turns.pass();
 
     auto& [printer, text] = workers[worker];
@@ -109,12 +109,12 @@ Findings print_calls(CallListing& listing, const CallsOptions& options, bool tim
 }
 
 CallRecord record_of(const CallRow& row) {
-  const flow::Context& who = *row.context;
+  const flow::Context& who = *row.owner.context;
   return {who.machine,
           who.vcpu,
           who.pid,
           who.tid,
-          row.stack,
+          row.owner.stack,
           row.depth,
           row.function->name,
           row.function->module_path(),

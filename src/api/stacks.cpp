@@ -43,6 +43,11 @@ bool StackPasses::run(analysis::StackListener& listener, const Hooks& hooks) {
   const auto job = [&](const flow::Piece& piece, std::size_t index, unsigned worker) {
     makers_[worker].start([&](analysis::Steps steps, bool is_last) {
       turns.wait(index);
+      if (const auto forgotten = makers_[worker].take_forgotten_sites()) {
+        auto keeper = std::make_unique<analysis::SiteKeeper>();
+        tracker.keep_sites(*keeper);
+        kept_sites_ = std::move(keeper);
+      }
       tracker.feed(steps);
       if (is_last && index + 1 == decoding_.plan().size()) tracker.finish();
       if (hooks.after_batch) hooks.after_batch(worker, is_last);

@@ -7,7 +7,7 @@
 namespace hwtrace {
 
 // Passes over the stacks of a query. Threads decode and make steps side by side, and take turns
-// to track them. Functions and sites live as long as this does.
+// to track them. Functions, and the sites that a listener keeps, live as long as this does.
 class StackPasses {
  public:
   // For a pass that has more to do for each piece.
@@ -48,6 +48,7 @@ class StackPasses {
   analysis::FunctionTable functions_;
   analysis::Births births_;
   std::deque<analysis::StepMaker> makers_;
+  std::unique_ptr<analysis::SiteKeeper> kept_sites_;
   analysis::Roots roots_;
   unsigned passes_ = 0;
   unsigned expected_passes_;

@@ -16,19 +16,32 @@ namespace {
 
 using analysis::CallChunk;
 using analysis::CallDetails;
+using analysis::CallOwner;
 using analysis::CallReader;
 using analysis::CallRow;
 using analysis::Ending;
 using analysis::Function;
 
-// Nearly all calls are this short. Each is set to the right.
-constexpr auto short_counts = [] {
-  std::array<std::array<char, 4>, 1000> texts{};
-  for (std::size_t count = 0; count < texts.size(); ++count) {
-    texts[count].fill(' ');
-    for (std::size_t left = count, place = 3; left != 0 || place == 3; left /= 10)
-      texts[count][place--] = static_cast<char>('0' + left % 10);
+// The numbers below 1000, each set to the right and followed by `unit`.
+constexpr auto short_numbers(std::string_view unit) {
+  std::array<std::array<char, 8>, 1000> texts{};
+  for (std::size_t number = 0; number < texts.size(); ++number) {
+    auto& text = texts[number];
+    text.fill(' ');
+    auto place = std::copy_backward(unit.begin(), unit.end(), text.end());
+    std::size_t left = number;
+    do {
+      *--place = static_cast<char>('0' + left % 10);
+    } while ((left /= 10) != 0);
   }
+  return texts;
+}
+
+// Nearly all calls are this short. One that saw no time stamp has no duration to show.
+constexpr auto short_counts = short_numbers("  ");
+constexpr auto short_durations = [] {
+  auto texts = short_numbers(" ns");
+  texts[0].fill(' ');
   return texts;
 }();
 
@@ -36,17 +49,16 @@ constexpr auto short_counts = [] {
 class CallNotes {
  public:
   template <typename Make>
-  const std::string& of_traits(const CallRow& row, Make make) {
-    auto& text =
-        analysis::entry_for(traits_, row.flags * 4 + static_cast<std::size_t>(row.end.ending));
-    if (!text) text = make(traits_of(row.flags, row.end.ending));
+  const std::string& of_traits(std::uint8_t flags, Ending ending, Make make) {
+    auto& text = analysis::entry_for(traits_, flags * 4 + static_cast<std::size_t>(ending));
+    if (!text) text = make(traits_of(flags, ending));
     return *text;
   }
 
   template <typename Make>
-  const std::string& of_caller(const CallRow& row, Make make) {
-    const auto [entry, is_new] = callers_.try_emplace({row.caller.mapping, row.caller.address});
-    if (is_new) entry.value() = make(CodePlace{row.caller.address, row.caller.mapping}.line());
+  const std::string& of_caller(const analysis::Place& caller, Make make) {
+    const auto [entry, is_new] = callers_.try_emplace({caller.mapping, caller.address});
+    if (is_new) entry.value() = make(CodePlace{caller.address, caller.mapping}.line());
     return entry->second;
   }
 
@@ -71,7 +83,7 @@ class CallFieldPrinter : public CallPrinter {
     return {columns_.has(stack), columns_.has(start), columns_.has(line)};
   }
 
-  void print(const CallReader& reader, const CallChunk& chunk, const CallRow& /*previous*/,
+  void print(const CallReader& reader, const CallChunk& chunk, CallOwner /*previous*/,
              OrderedText& to) override {
     const bool with_stacks = columns_.has(stack);
     reader.for_each_row(chunk, [&](const CallRow& row) {
@@ -122,9 +134,9 @@ class CallFieldPrinter : public CallPrinter {
   void add_cell(const CallRow& row, std::size_t field, const Cell& cell, TextBuffer& to) {
     switch (field) {
       case pid:
-        return cell.signed_number(row.context->pid);
+        return cell.signed_number(row.owner.context->pid);
       case tid:
-        return cell.signed_number(row.context->tid);
+        return cell.signed_number(row.owner.context->tid);
       case depth:
         return cell.number(row.depth);
       case symbol:
@@ -140,18 +152,19 @@ class CallFieldPrinter : public CallPrinter {
       case stack:
         return cell.escaped_text(path_.view());
       case machine:
-        return cell.signed_number(row.context->machine);
+        return cell.signed_number(row.owner.context->machine);
       case vcpu:
-        return cell.signed_number(row.context->vcpu);
+        return cell.signed_number(row.owner.context->vcpu);
       case cpu:
-        return cell.signed_number(row.context->cpu);
+        return cell.signed_number(row.owner.context->cpu);
       case comm:
-        return cell.text(row.context->comm);
+        return cell.text(row.owner.context->comm);
       case flags:
         return cell.escaped_text(notes_.of_traits(
-            row, [](const auto& traits) { return fmt::to_string(fmt::join(traits, ",")); }));
+            row.flags, row.end.ending,
+            [](const auto& traits) { return fmt::to_string(fmt::join(traits, ",")); }));
       default:
-        return to.add(notes_.of_caller(row, [&](const auto& source) {
+        return to.add(notes_.of_caller(row.caller, [&](const auto& source) {
           return cell_text(source ? line_text(*source, true) : "");
         }));
     }
@@ -173,31 +186,31 @@ class CallTreePrinter : public CallPrinter {
       : options_(options),
         paint_{colour},
         timed_(timed),
-        names_([this](const Function& function) {
-          return paint_(function.module != nullptr ? Ink::name : Ink::warning,
-                        printable(function.name));
-        }),
-        modules_([this](const Function& function) {
-          const std::string name = printable(analysis::file_name_of(function.module_path()));
-          return name.empty() ? name : "  " + paint_(Ink::faint, '[' + name + ']');
-        }) {
-    for (std::uint32_t level = 0; level < deepest_indent; ++level)
-      guides_.add(colour ? "│ " : "  ");
+        names_{FunctionTexts([this](const Function& function) { return name_text(function); }),
+               FunctionTexts([this](const Function& function) {
+                 return name_text(function) + module_text(function);
+               })},
+        guide_size_(guide().size()),
+        costs_width_((timed ? duration_width : 0) + count_width + 2),
+        short_duration_(colour  ? 0
+                        : timed ? short_durations.size()
+                                : 1) {
+    for (std::uint32_t level = 0; level < deepest_indent; ++level) guides_.add(guide());
   }
 
   CallDetails details() const override { return {.callers = options_.lines}; }
 
-  void print(const CallReader& reader, const CallChunk& chunk, const CallRow& previous,
-             OrderedText& to) override {
-    CallRow last = previous;
+  // What is rare takes fields, not its row, so that rows can stay in registers.
+  [[gnu::flatten]] void print(const CallReader& reader, const CallChunk& chunk, CallOwner previous,
+                              OrderedText& to) override {
     reader.for_each_row(chunk, [&](const CallRow& row) {
       if (!is_printed(row, options_)) return;
-      if (row.context != last.context || row.stack != last.stack) {
-        add_heading(row, last, to);
-        last = row;
+      if (row.owner != previous) [[unlikely]] {
+        const CallOwner owner{row.owner.context, row.owner.stack};
+        add_heading(owner, std::exchange(previous, owner), to);
       }
       if (row.kind == CallRow::Kind::gap) {
-        add_gap(row, to);
+        add_gap(static_cast<GapReason>(row.depth), to);
       } else {
         add_call(row, to);
       }
@@ -210,29 +223,39 @@ class CallTreePrinter : public CallPrinter {
   static constexpr std::size_t duration_width = 9;
   static constexpr std::size_t count_width = 14;
 
-  void add_heading(const CallRow& row, const CallRow& last, TextBuffer& to) const {
+  std::string_view guide() const { return paint_.colour ? "│ " : "  "; }
+
+  std::string name_text(const Function& function) const {
+    return paint_(function.module != nullptr ? Ink::name : Ink::warning, printable(function.name));
+  }
+
+  std::string module_text(const Function& function) const {
+    const std::string name = printable(analysis::file_name_of(function.module_path()));
+    return name.empty() ? name : "  " + paint_(Ink::faint, '[' + name + ']');
+  }
+
+  [[gnu::noinline]] void add_heading(CallOwner next, CallOwner last, TextBuffer& to) const {
     const bool is_first = last.context == nullptr;
-    if (!is_first && analysis::thread_key(*row.context) == analysis::thread_key(*last.context)) {
-      if (row.stack != last.stack)
-        add_remark(Ink::place, fmt::format("[on stack {}]", row.stack), to);
-      if (row.context->comm == last.context->comm) return;
+    if (!is_first && analysis::thread_key(*next.context) == analysis::thread_key(*last.context)) {
+      if (next.stack != last.stack)
+        add_remark(Ink::place, fmt::format("[on stack {}]", next.stack), to);
+      if (next.context->comm == last.context->comm) return;
     }
     if (is_first) {
       to.add(paint_(Ink::bold, fmt::format("{}{:>{}}  call", timed_ ? " duration" : "",
                                            "instructions", count_width)));
       to.add('\n');
     }
-    to.add('\n' + paint_(Ink::bold, thread_title(*row.context)) + '\n');
+    to.add('\n' + paint_(Ink::bold, thread_title(*next.context)) + '\n');
   }
 
   void add_remark(Ink ink, const std::string& text, TextBuffer& to) const {
-    to.add_spaces((timed_ ? duration_width : 0) + count_width + 2);
+    to.add_spaces(costs_width_);
     to.add(paint_(ink, text) + '\n');
   }
 
-  void add_gap(const CallRow& row, TextBuffer& to) const {
-    add_remark(Ink::warning, fmt::format("[gap: {}]", name_of(static_cast<GapReason>(row.depth))),
-               to);
+  [[gnu::noinline]] void add_gap(GapReason reason, TextBuffer& to) const {
+    add_remark(Ink::warning, fmt::format("[gap: {}]", name_of(reason)), to);
   }
 
   static char* put_to_right(char* to, const char* text, const char* end, std::size_t width) {
@@ -241,59 +264,73 @@ class CallTreePrinter : public CallPrinter {
     return put(to + (width - std::min(width, size)), {text, size});
   }
 
-  // A call that saw no time stamp has no duration to show.
-  char* put_costs(char* to, const CallRow& row) const {
+  [[gnu::noinline]] char* put_any_costs(char* to, Nanoseconds duration,
+                                        std::uint64_t instructions) const {
     char text[2 * overrun];
-    if (timed_ && row.end.duration != 0) {
+    if (timed_ && duration != 0) {
       if (paint_.colour) to = put(to, "\x1b[32m");
-      to = put_to_right(to, text, put_duration(text, row.end.duration), duration_width);
+      to = put_to_right(to, text, put_duration(text, duration), duration_width);
     } else if (timed_) {
       to = std::fill_n(to, duration_width, ' ');
     }
     if (paint_.colour) to = put(to, "\x1b[0;2m");
-    if (row.end.instructions < short_counts.size()) {
-      std::memset(to, ' ', count_width);
-      store(to + count_width - sizeof short_counts[0], short_counts[row.end.instructions]);
-      to += count_width;
-    } else {
-      to = put_to_right(to, text, put_count(text, row.end.instructions), count_width);
-    }
-    return put(to, "  ");
+    return put(put_to_right(to, text, put_count(text, instructions), count_width), "  ");
+  }
+
+  char* put_costs(char* to, Nanoseconds duration, std::uint64_t instructions) const {
+    if (duration >= short_duration_ || instructions >= short_counts.size()) [[unlikely]]
+      return put_any_costs(to, duration, instructions);
+    char* end = to + costs_width_;
+    std::memset(to, ' ', 32);
+    store(to + duration_width - sizeof short_durations[0], short_durations[duration]);
+    store(end - sizeof short_counts[0], short_counts[instructions]);
+    return end;
   }
 
   void add_call(const CallRow& row, TextBuffer& to) {
-    const std::size_t guides =
-        std::min(row.indent, deepest_indent) * (guides_.size() / deepest_indent);
-    char* end =
-        put_padded(put_costs(to.room(2 * overrun + guides), row), guides_.view().data(), guides);
+    const std::string_view name = names_[row.changes_module ? 1 : 0].of(*row.function);
+    const std::size_t guides = std::min(row.indent, deepest_indent) * guide_size_;
+    char* end = put_costs(to.room(2 * overrun + guides + name.size()), row.end.duration,
+                          row.end.instructions);
+    end = put_padded(end, guides_.view().data(), guides);
     if (row.indent > deepest_indent) end = put(put_decimal(end, row.indent), " ");
-    to.end_at(paint_.colour ? put(end, "\x1b[m") : end);
-    names_.add(*row.function, to);
-    if (row.changes_module) modules_.add(*row.function, to);
-    if ((row.flags != 0 || row.end.ending > Ending::replaced) && row.function->module != nullptr) {
-      to.add(notes_.of_traits(row, [&](auto traits) {
-        std::erase(traits, "uncertain");
-        return traits.empty()
-                   ? ""
-                   : "  " + paint_(Ink::faint, fmt::format("({})", fmt::join(traits, ", ")));
-      }));
+    if (paint_.colour) end = put(end, "\x1b[m");
+    end = put_padded(end, name.data(), name.size());
+    const auto flags = static_cast<std::uint8_t>(row.flags & ~analysis::uncertain);
+    if (flags == 0 && row.end.ending <= Ending::replaced && !options_.lines) [[likely]] {
+      *end = '\n';
+      return to.end_at(end + 1);
     }
-    if (options_.lines) {
-      to.add(notes_.of_caller(row, [&](const auto& source) {
-        return source ? "  " + paint_(Ink::place, "from " + printable(line_text(*source, false)))
-                      : "";
-      }));
-    }
+    to.end_at(end);
+    if (row.function->module != nullptr) add_traits(flags, row.end.ending, to);
+    if (options_.lines) add_caller(row.caller, to);
     to.add('\n');
+  }
+
+  [[gnu::noinline]] void add_traits(std::uint8_t flags, Ending ending, TextBuffer& to) {
+    to.add(notes_.of_traits(flags, ending, [&](const auto& traits) {
+      return traits.empty()
+                 ? ""
+                 : "  " + paint_(Ink::faint, fmt::format("({})", fmt::join(traits, ", ")));
+    }));
+  }
+
+  [[gnu::noinline]] void add_caller(analysis::Place caller, TextBuffer& to) {
+    to.add(notes_.of_caller(caller, [&](const auto& source) {
+      return source ? "  " + paint_(Ink::place, "from " + printable(line_text(*source, false)))
+                    : "";
+    }));
   }
 
   const CallsOptions& options_;
   Palette paint_;
   bool timed_;
-  FunctionTexts names_;
-  FunctionTexts modules_;
+  std::array<FunctionTexts, 2> names_;  // without and with the module
   CallNotes notes_;
   TextBuffer guides_;
+  std::size_t guide_size_;
+  std::size_t costs_width_;
+  Nanoseconds short_duration_;  // below it, the tables have the text
 };
 
 }  // namespace

@@ -13,9 +13,9 @@ class CallPrinter {
   virtual ~CallPrinter() = default;
 
   virtual analysis::CallDetails details() const = 0;
-  // `previous` has the thread and stack of the last row before these, by whichever printer.
+  // `previous` is the owner of the last row that is printed before these, by whichever printer.
   virtual void print(const analysis::CallReader& reader, const analysis::CallChunk& chunk,
-                     const analysis::CallRow& previous, OrderedText& to) = 0;
+                     analysis::CallOwner previous, OrderedText& to) = 0;
 };
 
 inline bool is_printed(const analysis::CallRow& row, const CallsOptions& options) {

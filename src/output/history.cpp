@@ -238,7 +238,7 @@ std::string history_fields(const ThreadHistory& thread, const HistoryOptions& op
   for (const ThreadHistory::RecentCall& recent : thread.calls) {
     const analysis::Site* caller = recent.call.caller;
     calls.push_back({recent.call.function->name, recent.call.function->module_path(),
-                     caller != nullptr ? caller->last : no_address,
+                     analysis::exit_of(caller).address,
                      caller != nullptr ? caller->exit_line() : std::nullopt});
   }
   const Columns columns = history_columns(options.rows);

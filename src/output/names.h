@@ -25,10 +25,16 @@ class FunctionTexts {
   explicit FunctionTexts(std::function<std::string(const analysis::Function&)> make)
       : make_(std::move(make)) {}
 
-  void add(const analysis::Function& function, TextBuffer& to) {
+  // It lasts until the next call.
+  std::string_view of(const analysis::Function& function) {
     const bool is_known = function.id < spans_.size() && spans_[function.id].size != 0;
     const Span span = is_known ? spans_[function.id] : learn(function);
-    to.end_at(put_padded(to.room(span.size), texts_.view().data() + span.offset, span.size));
+    return {texts_.view().data() + span.offset, span.size};
+  }
+
+  void add(const analysis::Function& function, TextBuffer& to) {
+    const std::string_view text = of(function);
+    to.end_at(put_padded(to.room(text.size()), text.data(), text.size()));
   }
 
  private:

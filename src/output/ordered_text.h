@@ -31,7 +31,7 @@ class OrderedText : public TextBuffer {
  private:
   static constexpr std::size_t memory = 64 << 20;
 
-  void flush() {
+  [[gnu::noinline]] void flush() {
     wait_for_turn();
     out_.write(view());
     clear();

@@ -15,7 +15,7 @@ std::string large_program() {
   return text + "ret\nloop: mov $240000000, %ecx\n1: dec %ecx\njnz 1b\nret\n";
 }
 
-TEST(FullLongRecordings, OfManyProcessesAreExactAndCountedInBoundedMemory) {
+TEST(FullLongRecordings, OfManyProcessesAreExactAndReadInBoundedMemory) {
   const Workspace workspace;
   workspace.write("large.s", large_program());
   workspace.output_of(R"(gcc -nostdlib -static large.s -o large
@@ -29,12 +29,21 @@ TEST(FullLongRecordings, OfManyProcessesAreExactAndCountedInBoundedMemory) {
             "_start;loop 4320000018\n_start;much 1980009\n");
   EXPECT_EQ(answer("history", "grep -c 'ends after .* _start+.*: syscall'"), "9\n");
 
-  // Each process takes over 100 MB until it is forgotten.
-  const std::string peak_kilobytes = workspace.output_of(R"(
-    hwtrace coverage --threads 1 >/dev/null &
-    while size=$(grep RssAnon /proc/$!/status); do echo $size; sleep 0.01; done 2>/dev/null |
-      cut -d' ' -f2 | sort -n | tail -1)");
-  EXPECT_LT(std::stol(peak_kilobytes), 512 << 10);
+  EXPECT_EQ(answer("calls --fields symbol,instructions", "grep -c '^much.220001$'"), "9\n");
+
+  // Each process takes over 100 MB until it is forgotten, 14 MB of it for stacks.
+  const auto peak_megabytes = [&](std::string_view command) {
+    return std::stol(workspace.output_of(fmt::format(R"(
+      hwtrace {} --threads 1 >/dev/null &
+      while size=$(grep RssAnon /proc/$!/status); do echo $size; sleep 0.01; done 2>/dev/null |
+        cut -d' ' -f2 | sort -n | tail -1)",
+                                                     command))) >>
+           10;
+  };
+  EXPECT_LT(peak_megabytes("coverage"), 512);
+  const long of_all = peak_megabytes("calls");
+  EXPECT_LT(of_all, 512);
+  EXPECT_LT(of_all, peak_megabytes("calls --shard 1/2") + 30);
 }
 
 }  // namespace
