@@ -28,7 +28,8 @@ void CodeCache::move_to(Nanoseconds time) {
       std::ranges::upper_bound(changes_, time, {}, &image::CodeChange::time) - changes_.begin();
   const std::size_t applied = std::exchange(changes_applied_, due);
   last_hit_ = {};
-  if (blocks_.empty()) return;
+  ++shared_.moves;
+  if (nodes_.empty()) return;
   for (std::size_t i = std::min(applied, due); i < std::max(applied, due); ++i) {
     drop_changed_blocks(changes_[i]);
   }
@@ -61,19 +62,18 @@ bool CodeCache::is_unchanged(const PtBlock& block) const {
 
 // A JIT's new version of a page mostly repeats the old one, so only real changes count.
 void CodeCache::drop_changed_blocks(const image::CodeChange& change) {
-  auto page =
-      blocks_by_page_.lower_bound(std::max<Address>(change.start / block_index_page, 1) - 1);
-  for (; page != blocks_by_page_.end() && page->first <= (change.end - 1) / block_index_page;
+  auto page = nodes_by_page_.lower_bound(std::max<Address>(change.start / block_index_page, 1) - 1);
+  for (; page != nodes_by_page_.end() && page->first <= (change.end - 1) / block_index_page;
        ++page) {
-    const std::size_t dropped = std::erase_if(page->second, [&](PtBlock* block) {
-      block->stale =
-          block->start < change.end && block->end > change.start && !is_unchanged(*block);
-      if (block->stale) blocks_.erase(block->start);
-      return block->stale;
+    const std::size_t dropped = std::erase_if(page->second, [&](NodeId id) {
+      const PtBlock& block = graph_.block(id);
+      if (block.start >= change.end || block.end <= change.start || is_unchanged(block))
+        return false;
+      graph_.drop(id);
+      nodes_.erase(block.start);
+      return true;
     });
-    if (dropped == 0) continue;
-    version_ = ++shared_.versions;
-    shared_.hops.forget_onward();
+    if (dropped != 0) version_ = ++shared_.versions;
   }
 }
 
@@ -90,7 +90,7 @@ x86::Instruction CodeCache::decode_across_mappings(Address address) const {
   return x86::decode(Bytes(joined).first(size), address, isa_);
 }
 
-PtBlock* CodeCache::decode_block(Address start) {
+NodeId CodeCache::decode_block(Address start) {
   std::array<std::uint8_t, max_block_instructions> sizes;
   std::size_t count = 0;
   x86::Instruction last;
@@ -105,22 +105,22 @@ PtBlock* CodeCache::decode_block(Address start) {
     if (!last.is_ordinary()) break;
     code = code.subspan(std::min<std::size_t>(last.size, code.size()));
   }
-  if (count == 0) return nullptr;
+  if (count == 0) return no_node;
   auto* block = shared_.store.new_block<PtBlock>(start, Bytes(sizes).first(count), last.kind, isa_,
                                                  find(start).mapping);
   block->target = last.target;
   block->writes_cr3 = last.writes_cr3;
   block->is_ptwrite = last.is_ptwrite;
-  return block;
+  return graph_.add(*block);
 }
 
-PtBlock* CodeCache::block_at(Address address) {
-  if (const auto known = blocks_.find(address); known != blocks_.end()) return known->second;
-  PtBlock* block = decode_block(address);
-  if (block == nullptr) return nullptr;
-  blocks_.emplace(address, block);
-  if (!changes_.empty()) blocks_by_page_[address / block_index_page].push_back(block);
-  return block;
+NodeId CodeCache::node_at(Address address) {
+  if (const auto known = nodes_.find(address); known != nodes_.end()) return known->second;
+  const NodeId node = decode_block(address);
+  if (node == no_node) return no_node;
+  nodes_.emplace(address, node);
+  if (!changes_.empty()) nodes_by_page_[address / block_index_page].push_back(node);
+  return node;
 }
 
 GapReason CodeCache::why_no_block(Address address) const {
@@ -128,38 +128,56 @@ GapReason CodeCache::why_no_block(Address address) const {
   return unknown ? GapReason::unknown_opcode : GapReason::code_missing;
 }
 
-PtHop* CodeCache::new_hop(const Block& block, Address target, bool taken,
-                          const image::Mapping* mapping) {
+HopId CodeCache::new_hop(const Block& block, Address target, bool taken,
+                         const image::Mapping* mapping) {
   auto* hop = shared_.store.new_hop<PtHop>(&block, target, taken);
   hop->target_mapping = mapping;
   shared_.hops.add(*hop);
   ++hop_count_;
-  return hop;
+  return hop->id;
 }
 
-// A hop names the module of its target, so other code there needs another hop.
-PtHop* CodeCache::refresh(PtHop*& hop, const PtBlock& block, Address target, bool taken) {
+Exit CodeCache::renewed(Exit exit, NodeId from, Address target, bool taken, bool runs_on) {
+  const PtBlock& block = graph_.block(from);
+  // A hop names the module of its target, so other code there needs another hop.
   const image::Mapping* mapping = target == no_address ? nullptr : find(target).mapping;
-  if (hop == nullptr || !is_same_place(hop->target_mapping, mapping)) {
-    hop = new_hop(block, target, taken, mapping);
-  }
-  return hop;
+  if (exit.hop == no_hop || !is_same_place(shared_.hops[exit.hop].target_mapping, mapping))
+    exit.hop = new_hop(block, target, taken, mapping);
+  // The kernel's blocks are shared by all processes, so they cannot lead into one, and a far branch
+  // can change the mode or the address space.
+  const bool stays = (block.start ^ target) >> 63 == 0 && block.kind <= BranchKind::ret;
+  return {exit.hop, runs_on && stays && mapping != nullptr ? node_at(target) : no_node};
 }
 
-PtHop* CodeCache::exit_to(PtBlock& block, Address target) {
-  const bool taken = block.kind != BranchKind::none && block.kind != BranchKind::conditional;
-  if (block.kind == BranchKind::ret || block.kind == BranchKind::indirect_call ||
-      block.kind == BranchKind::indirect_jump) {
-    for (PtHop*& hop : block.exits) {
-      if (hop == nullptr || hop->target == target) return fresh(hop, block, target, taken);
+Exit CodeCache::exit(NodeId from, bool taken, bool runs_on) {
+  const Address target = taken ? graph_.block(from).target : graph_.block(from).end;
+  const Exit exit = renewed(graph_.exits(from).fixed[taken], from, target, taken, runs_on);
+  return graph_.exits(from).fixed[taken] = exit;
+}
+
+Exit CodeCache::exit_to(NodeId from, Address target, bool runs_on) {
+  const BranchKind kind = graph_.kind(from);
+  const auto open = [&](Exit exit) {
+    if (graph_.is_open(exit)) return exit;
+    const bool taken = kind != BranchKind::none && kind != BranchKind::conditional;
+    return renewed(exit, from, target, taken, runs_on);
+  };
+  if (CodeGraph::has_told_exit(kind)) {
+    const CodeGraph::Told first = graph_.exits(from).told;
+    if (first.target == target || first.exit.hop == no_hop) {
+      const Exit exit = open(first.exit);
+      graph_.exits(from).told = {exit, target};
+      return exit;
     }
   }
-  return fresh(told_exits_[{&block, target}], block, target, taken);
+  Exit& exit = told_exits_.try_emplace({from, target}, no_exit).first.value();
+  return exit = open(exit);
 }
 
-PtHop* CodeCache::prefix(const PtBlock& block, std::uint32_t count) {
-  PtHop*& hop = prefixes_[{&block, count}];
-  if (hop == nullptr) {
+HopId CodeCache::prefix(NodeId of, std::uint32_t count) {
+  HopId& hop = prefixes_.try_emplace({of, count}, no_hop).first.value();
+  if (hop == no_hop) {
+    const Block& block = graph_.block(of);
     const Block* part = shared_.store.new_block(block.start, {block.sizes, count}, BranchKind::none,
                                                 isa_, block.mapping);
     hop = new_hop(*part, part->end, false, block.mapping);

@@ -1,29 +1,14 @@
 #pragma once
 
-#include <array>
 #include <map>
 #include <vector>
 
 #include "base/number_map.h"
 #include "flow/block_store.h"
-#include "flow/hop_table.h"
+#include "flow/code_graph.h"
 #include "x86/instruction_memo.h"
 
 namespace hwtrace::flow {
-
-struct PtBlock : Block {
-  Address target = no_address;  // of a direct branch
-  // Not taken and taken; or, of a branch with no target of its own, the first two that were told.
-  std::array<PtHop*, 2> exits = {};
-  bool writes_cr3 = false;    // the last instruction, which PIP binds to
-  bool is_ptwrite = false;    // the last instruction, which PTW binds to
-  bool stale = false;         // its code has changed
-  std::uint16_t variety = 0;  // how much memo its runs have used
-};
-
-inline PtBlock* PtHop::live_next() const {
-  return next != nullptr && !next->stale ? next : nullptr;
-}
 
 // The x86 code of one address space in one mode, decoded into blocks on demand.
 class CodeCache {
@@ -32,6 +17,8 @@ class CodeCache {
   struct Shared {
     BlockStore& store;
     HopTable hops = {};
+    CodeGraph graph = {};
+    std::uint64_t moves = 0;     // how often a cache has gone past a change
     std::uint32_t versions = 0;  // so that no two caches ever have the same one
     std::map<Isa, x86::InstructionMemo> instructions = {};
   };
@@ -42,7 +29,10 @@ class CodeCache {
         shared_(shared),
         instructions_(shared.instructions.try_emplace(isa, isa).first->second),
         version_(++shared.versions),
-        changes_(space.changes()) {}
+        changes_(space.changes()) {
+    nodes_.max_load_factor(0.8F);
+    told_exits_.max_load_factor(0.8F);
+  }
 
   // Shows the code as it was at `time`, earlier or later than before.
   void move_to(Nanoseconds time);
@@ -52,38 +42,35 @@ class CodeCache {
 
   std::size_t hop_count() const { return hop_count_; }
 
-  // Null if there is none; then why_no_block() says why.
-  PtBlock* block_at(Address address);
+  // no_node if there is none; then why_no_block() says why.
+  NodeId node_at(Address address);
   GapReason why_no_block(Address address) const;
 
+  // These make references to nodes invalid. They read the code at the target only if it `runs_on`.
   // The way out of a block whose last instruction gives its own target, or is no branch.
-  PtHop* exit(PtBlock& block, bool taken) {
-    return fresh(block.exits[taken], block, taken ? block.target : block.end, taken);
-  }
+  Exit exit(NodeId from, bool taken, bool runs_on);
   // The way out to a target that the trace gave, or left untold.
-  PtHop* exit_to(PtBlock& block, Address target);
+  Exit exit_to(NodeId from, Address target, bool runs_on);
   // The first `count` instructions of a block, fewer than all.
-  PtHop* prefix(const PtBlock& block, std::uint32_t count);
+  HopId prefix(NodeId of, std::uint32_t count);
 
  private:
-  using HopKey = std::pair<const Block*, Address>;
+  using HopKey = std::pair<NodeId, Address>;
 
   image::AddressSpace::Hit find(Address address) const;
   Bytes code_at(Address address) const;
   x86::Instruction decode_across_mappings(Address address) const;
 
-  PtBlock* decode_block(Address start);
-  PtHop* fresh(PtHop*& hop, const PtBlock& block, Address target, bool taken) {
-    return hop != nullptr && hop->live_next() != nullptr ? hop : refresh(hop, block, target, taken);
-  }
-  PtHop* new_hop(const Block& block, Address target, bool taken, const image::Mapping* mapping);
-  PtHop* refresh(PtHop*& hop, const PtBlock& block, Address target, bool taken);
+  NodeId decode_block(Address start);
+  HopId new_hop(const Block& block, Address target, bool taken, const image::Mapping* mapping);
+  Exit renewed(Exit exit, NodeId from, Address target, bool taken, bool runs_on);
   bool is_unchanged(const PtBlock& block) const;
   void drop_changed_blocks(const image::CodeChange& change);
 
   const image::AddressSpace& space_;
   Isa isa_;
   Shared& shared_;
+  CodeGraph& graph_ = shared_.graph;
   x86::InstructionMemo& instructions_;
   std::uint32_t version_;
   std::span<const image::CodeChange> changes_;
@@ -91,10 +78,10 @@ class CodeCache {
   std::size_t hop_count_ = 0;
   mutable Address last_hit_start_ = 0;  // `last_hit_` holds from here to its end
   mutable image::AddressSpace::Hit last_hit_;
-  NumberMap<Address, PtBlock*> blocks_;
-  std::map<Address, std::vector<PtBlock*>> blocks_by_page_;  // only if the code ever changes
-  NumberMap<HopKey, PtHop*> told_exits_;
-  NumberMap<HopKey, PtHop*> prefixes_;
+  NumberMap<Address, NodeId> nodes_;
+  std::map<Address, std::vector<NodeId>> nodes_by_page_;  // only if the code ever changes
+  NumberMap<HopKey, Exit> told_exits_;
+  NumberMap<HopKey, HopId> prefixes_;
 };
 
 }  // namespace hwtrace::flow

@@ -15,9 +15,10 @@ constexpr unsigned variant_bits = 4;
 Follower::Follower(PtKnowledge& knowledge, const pt::TraceConfig& config, Sink& sink, bool counting)
     : knowledge_(knowledge),
       hops_(knowledge.hops()),
+      graph_(knowledge.graph()),
       memo_(knowledge.memo()),
       config_(config),
-      walker_(config, hops_),
+      walker_(config, hops_, graph_),
       sink_(&sink),
       summariser_(sink.summariser()),
       output_(counting                 ? Output::counts
@@ -55,7 +56,7 @@ void Follower::set_mode(std::uint64_t mode) {
 
 void Follower::restore_code() {
   for (const Address half : {Address{0}, ~Address{0}}) {
-    CodeCache& code = code_of(half);
+    CodeCache& code = walker_.code_of(half);
     code.move_to(std::max(code_time_, time_));
     if (code.version() != places_[half >> 63] >> variant_bits) return choose_code();
   }
@@ -67,10 +68,15 @@ void Follower::choose_code() {
   user.move_to(std::max(code_time_, time_));
   kernel.move_to(std::max(code_time_, time_));
   walker_.set_code(user, kernel);
-  way_in_ = no_hop;
+
   // Steps differ with these settings, and one memo serves all streams.
   const Place variant = static_cast<Place>(output_) << 2 | (config_.return_compression ? 2 : 0);
   places_ = {user.version() << variant_bits | variant, kernel.version() << variant_bits | variant};
+}
+
+const PtBlock* Follower::block_at(Address address) const {
+  const NodeId node = walker_.code_of(address).node_at(address);
+  return node != no_node ? &graph_.block(node) : nullptr;
 }
 
 void Follower::report(Event event) {
@@ -126,7 +132,7 @@ Failure Follower::take(const Walk& walk) {
   } else {
     hops_.count(walk.hops, std::identity(), [](HopId) { return 1; });
   }
-  if (!walk.hops.empty()) way_in_ = last_hop_ = walk.hops.back();
+  if (!walk.hops.empty()) last_hop_ = walk.hops.back();
   returns_.apply(walk.calls, walk.pops);
   cursor_.outcome += walk.outcomes_used;
   jump_to(walk.next);
@@ -140,17 +146,24 @@ std::uint64_t Follower::instructions_of(const Walk& walk) const {
   return instructions;
 }
 
-Failure Follower::take_outcomes() {
-  Address return_address = no_address;
-  if (need_ == Need::return_address) {
-    if (returns_.size == 0) {
-      take(walk().by_tip(no_address));
-      return {GapReason::unknown_return, last_hop().block->last};
-    }
-    return_address = returns_.top_at(returns_.size--);
-  }
+Walker* Follower::begin_outcomes() {
+  const bool returns = need_ == Need::return_address;
+  if (returns && returns_.size == 0) return nullptr;
+  has_begun_outcomes_ = true;
   const unsigned count = std::min(cursor_.outcomes_due(), pt::max_outcomes);
-  return take(walk(return_address).by_outcomes(cursor_.batch->outcomes_at(cursor_.outcome, count)));
+  return &walk(returns ? returns_.top_at(returns_.size--) : no_address)
+              .expect(cursor_.batch->outcomes_at(cursor_.outcome, count));
+}
+
+Failure Follower::take_outcomes() {
+  if (!has_begun_outcomes_ && begin_outcomes() == nullptr) {
+    take(walk().by_tip(no_address));
+    return {GapReason::unknown_return, last_hop().block->last};
+  }
+  has_begun_outcomes_ = false;
+  const Walk& walked = walker_.use_outcomes();
+  serial_steps_ += walked.outcomes_used;
+  return take(walked);
 }
 
 }  // namespace hwtrace::flow

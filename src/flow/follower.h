@@ -55,7 +55,7 @@ class Follower {
   Address ip() const { return ip_; }  // no_address while not following
   Need need() const { return need_; }
   const PtHop& last_hop() const { return hops_[last_hop_]; }
-  CodeCache& code_of(Address address) const { return walker_.code_of(address); }
+  const PtBlock* block_at(Address address) const;  // null if there is none
 
   // Goes on through the memo, adding to it as needed, up to the first thing that is not plain
   // flow. It goes past TIP packets and, while counting, past TIP.PGE and TIP.PGD.
@@ -69,13 +69,13 @@ class Follower {
   std::uint64_t serial_steps() const { return serial_steps_; }
 
   // These go without the memo.
-  Walker& walk(Address return_address = no_address) {
-    return walker_.start(ip_, way_in_, return_address);
-  }
+  Walker& walk(Address return_address = no_address) { return walker_.start(ip_, return_address); }
   Failure take(const Walk& walk);
   std::uint64_t instructions_of(const Walk& walk) const;
   // Some of the outcomes that are due.
   Failure take_outcomes();
+  // Lets the caller do the walk of the next take_outcomes(). Null if there is none to do.
+  Walker* begin_outcomes();
 
   void jump_to(Address address);
   void drop_outcomes() { cursor_.outcome = cursor_.token->outcomes_before; }
@@ -103,6 +103,7 @@ class Follower {
   bool can_keep(const Walk& walk) const;
   Step& keep(const StepKey& key, const Walk& walk);
   Place place_after(const Walk& walk);
+  bool may_widen(NodeId node) const;
   void charge_wide_run(const Walk& walk);
 
   // Of at most Memo::max_step_hops. Returns how many it wrote.
@@ -111,6 +112,7 @@ class Follower {
 
   PtKnowledge& knowledge_;
   HopTable& hops_;
+  CodeGraph& graph_;
   Memo& memo_;
   const pt::TraceConfig& config_;
   Walker walker_;
@@ -128,7 +130,7 @@ class Follower {
   bool widens_ = false;
   std::uint64_t serial_steps_ = 0;
   HopId last_hop_ = no_hop;
-  HopId way_in_ = no_hop;  // the last hop, if it ran in the code that is in use now
+  bool has_begun_outcomes_ = false;
   ReturnStack returns_;
 
   Sink* sink_;

@@ -15,8 +15,6 @@ constexpr unsigned most_variety = 256;
 // For a key much wider than the walk that it stands for.
 constexpr unsigned waste_charge = 16;
 
-bool may_widen(const PtBlock* block) { return block != nullptr && block->variety < most_variety; }
-
 bool ends_in_loop(const Walk& walk) { return std::ranges::count(walk.hops, walk.hops.back()) > 1; }
 
 }  // namespace
@@ -41,12 +39,14 @@ const Walk* Follower::walk_for(const StepKey& key) {
 }
 
 bool Follower::can_keep(const Walk& walk) const {
-  if (walk.failure != GapReason::none || walk.hops.size() > Memo::max_step_hops) return false;
+  if (walk.failure != GapReason::none || walk.hops.size() > Memo::max_step_hops ||
+      hops_.size() > Memo::max_hops)
+    return false;
   // An error can follow while a TIP is awaited, and only a step with hops tells which to cut.
   if (walk.hops.empty()) return walk.need != Need::deferred_tip;
   // Code may yet appear at a target that has none, and the hop must then name its module.
-  return hops_[walk.hops.back()].target_mapping != nullptr || walk.need == Need::enable ||
-         (ip_ ^ walk.next) >> 63 != 0;
+  return walk.node != no_node || hops_[walk.hops.back()].target_mapping != nullptr ||
+         walk.need == Need::enable || (ip_ ^ walk.next) >> 63 != 0;
 }
 
 Step& Follower::keep(const StepKey& key, const Walk& walk) {
@@ -62,11 +62,15 @@ Place Follower::place_after(const Walk& walk) {
   return walk.need == Need::return_address ? memo_.place_of_return(code, walk.next) : code;
 }
 
+bool Follower::may_widen(NodeId node) const {
+  return node != no_node && graph_.variety(node) < most_variety;
+}
+
 void Follower::charge_wide_run(const Walk& walk) {
-  PtBlock* block = code_of(ip_).block_at(ip_);
-  if (may_widen(block))
-    block->variety += walk.outcomes_used * 2 < pt::max_outcomes ? waste_charge : 1;
-  if (!may_widen(block)) memo_.index().steps[last_step_].widens = false;
+  const NodeId node = walker_.code_of(ip_).node_at(ip_);
+  if (may_widen(node))
+    graph_.variety(node) += walk.outcomes_used * 2 < pt::max_outcomes ? waste_charge : 1;
+  if (!may_widen(node)) memo_.index().steps[last_step_].widens = false;
 }
 
 bool Follower::learn(const StepKey& key) {
@@ -76,7 +80,7 @@ bool Follower::learn(const StepKey& key) {
   Step& step = keep(key, *walk);
   step.next_place = place_after(*walk);
   step.widens = !key.is_closed() && walk->need == Need::nothing && ends_in_loop(*walk) &&
-                may_widen(hops_[walk->hops.back()].next);
+                may_widen(walk->node);
   return true;
 }
 

@@ -68,7 +68,7 @@ class Follower::Stepper : public Lane {
   }
 
   void buffer_items() {
-    const auto items = follower_.memo_.items_of(step());
+    const auto items = follower_.memo_.items_of(last);
     std::size_t copied = 0;
     do {
       std::memcpy(&follower_.buffer_.items[buffered_ + copied], items.data() + copied,
@@ -154,8 +154,7 @@ void Follower::leave_lane(const Lane& lane) {
   returns_.size = lane.depth + (returns ? 1 : 0);
   // The memo counts the cut after a disable. A step without hops enables tracing, or is followed
   // by a branch before anything can cut in.
-  way_in_ = last_hop_ =
-      step.need != Need::enable ? memo_.index().trails[lane.last].last_hop : no_hop;
+  last_hop_ = step.need != Need::enable ? memo_.index().trails[lane.last].last_hop : no_hop;
 }
 
 template <bool Counting>
@@ -168,7 +167,7 @@ HWTRACE_HOT_LOOP std::optional<StepKey> Follower::take_known_steps() {
 
 void Follower::take_steps() {
   while (memo_.is_useful()) {
-    if (memo_.is_full()) memo_.clear();
+    if (memo_.is_untidy()) memo_.tidy();
     const std::optional<StepKey> unknown =
         output_ == Output::counts ? take_known_steps<true>() : take_known_steps<false>();
     if (unknown) {
@@ -186,7 +185,7 @@ void Follower::take_steps() {
     Stepper<true, true> stepper(*this);
     const bool took = stepper.take_steps();
     const std::optional<StepKey> unknown = stepper.finish();
-    if (!unknown || memo_.is_full() || !learn(*unknown)) return took;
+    if (!unknown || memo_.is_untidy() || !learn(*unknown)) return took;
   }
 }
 

@@ -6,7 +6,6 @@
 namespace hwtrace::flow {
 namespace {
 
-constexpr HopTable::Onward no_onward = {no_hop, no_hop};
 constexpr std::size_t hops_per_growth = 1024;
 
 }  // namespace
@@ -18,25 +17,15 @@ void HopTable::add(PtHop& hop) {
       make_room(items, size);
       items.resize(size, value);
     };
-    make_room(with_onward_, size);
+
     grow(hops_, nullptr);
-    grow(onward_, no_onward);
+
     grow(executions_, 0);
     grow(cuts_, 0);
     grow(counted_, 0);
   }
   hops_[hop.id] = &hop;
   ++size_;
-}
-
-void HopTable::set_onward(HopId from, bool taken, HopId to) {
-  if (onward_[from] == no_onward) with_onward_.push_back(from);
-  onward_[from][taken ? 1 : 0] = to;
-}
-
-void HopTable::forget_onward() {
-  for (const HopId hop : with_onward_) onward_[hop] = no_onward;
-  with_onward_.clear();
 }
 
 void HopTable::flush(CountSink& sink) {

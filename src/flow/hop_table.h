@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <limits>
 
 #include "base/large_pages.h"
@@ -8,15 +7,10 @@
 
 namespace hwtrace::flow {
 
-struct PtBlock;
-
 using HopId = std::uint32_t;
 inline constexpr HopId no_hop = std::numeric_limits<HopId>::max();
 
 struct PtHop : Hop {
-  PtBlock* live_next() const;
-
-  PtBlock* next = nullptr;  // the block at `target`, once it has run
   const image::Mapping* target_mapping = nullptr;
 };
 
@@ -24,16 +18,9 @@ struct PtHop : Hop {
 // lies in arrays of its own, so that the code of a large program still fits the CPU's caches.
 class HopTable {
  public:
-  // The hops that can follow one whose target ends in a conditional branch: not taken, and taken.
-  using Onward = std::array<HopId, 2>;
-
   void add(PtHop& hop);
   PtHop& operator[](HopId id) const { return *hops_[id]; }
   std::size_t size() const { return size_; }
-
-  const Onward* onward() const { return onward_.data(); }
-  void set_onward(HopId from, bool taken, HopId to);
-  void forget_onward();
 
   // Adds executions_of(item) to the hop hop_of(item), for each of `items`.
   template <typename Items, typename HopOf, typename ExecutionsOf>
@@ -55,8 +42,7 @@ class HopTable {
  private:
   std::size_t size_ = 0;
   LargeVector<PtHop*> hops_;
-  LargeVector<Onward> onward_;
-  LargeVector<HopId> with_onward_;
+
   LargeVector<std::uint64_t> executions_;
   LargeVector<std::uint64_t> cuts_;
   LargeVector<HopId> counted_;

@@ -10,34 +10,99 @@
 namespace hwtrace::flow {
 namespace {
 
-constexpr std::size_t buckets_per_step = 4;
-constexpr std::size_t first_bucket_count = 2048;
+constexpr std::size_t first_capacity = 512;
 constexpr std::size_t count_scan_block = 32;
 // No step runs more often than there are outcomes and packets: at most 6 for each byte.
 constexpr std::size_t bytes_per_count_flush = std::size_t{1} << 28;
 
-// The memo rests if this many steps come from little trace, and not because its code is new.
-constexpr std::size_t watched_steps = 4096;
-constexpr std::size_t least_bytes_per_step = 8;
-constexpr std::size_t most_steps_per_new_hop = 4;
-constexpr std::size_t rest_bytes = 1 << 20;
+// A hot step has at least 2^-15 of all executions, and a warm one 2^-19.
+constexpr unsigned hot_share_bits = 15;
+constexpr unsigned warm_share_bits = 19;
+constexpr std::size_t least_gathered_steps = 32 << 10;
+constexpr std::uint64_t gather_bytes_per_step = 16;
+constexpr std::uint64_t longest_gather_period = 32 << 20;
 
-// An item for counting is a hop's number, below how often the step runs it.
-constexpr Memo::Item once = Memo::Item{1} << 32;
-constexpr std::size_t longest_merged_loop = 32;
+// Each new step must be paid for with some trace. Too deep in debt, the memo rests, and for longer
+// each time until it has been in credit again.
+constexpr std::int64_t step_price = 8;
+constexpr std::int64_t most_debt = 32 << 10;
+constexpr std::int64_t most_credit = 256 << 10;
+constexpr std::uint64_t least_rest_bytes = 32 << 10;
+constexpr std::uint64_t most_rest_bytes = 2 << 20;
+
+// A counted hop is its number, below how often the step runs it: once for each outcome at most.
+constexpr std::uint32_t once = Memo::max_hops;
+static_assert(pt::max_outcomes + 1 <= std::numeric_limits<std::uint32_t>::max() / once);
+
+// Loops make most of a wide step, so listing their hops once shortens the work of adding it up.
+std::size_t merge_repeats(std::span<const HopId> hops, std::uint32_t* to) {
+  constexpr std::size_t longest_loop = 32;
+  std::array<std::uint16_t, 2 * longest_loop> places = {};
+  std::size_t count = 0;
+  to[0] = hops.front();
+  for (const HopId hop : hops) {
+    std::uint16_t& place = places[hop % places.size()];
+    const bool is_new = count == 0 || to[place] % once != hop;
+    to[count] = hop;
+    place = is_new ? count : place;
+    count += is_new ? 1 : 0;
+    to[place] += once;
+  }
+  return count;
+}
 
 }  // namespace
 
 Memo::Memo(HopTable& hops, std::size_t budget_bytes)
     : hops_(hops),
       max_steps_(budget_bytes / 4 / sizeof(Step)),
-      max_items_(budget_bytes / 2 / sizeof(Item)) {
+      max_item_bytes_(budget_bytes / 2),
+      rest_bytes_(least_rest_bytes) {
   clear();
 }
 
 bool Memo::is_full() const {
-  return steps_.size() >= max_steps_ ||
-         items_.size() + long_calls_.size() + 2 * max_step_hops > max_items_;
+  const std::size_t item_bytes =
+      (items_.size() + long_calls_.size() + 2 * max_step_hops) * sizeof(Item) +
+      counted_hops_.size() * sizeof(counted_hops_[0]);
+  return steps_.size() >= max_steps_ || item_bytes > max_item_bytes_;
+}
+
+void Memo::tidy() {
+  is_full() ? clear() : gather_hot_steps();
+  is_untidy_ = false;
+  tidied_at_ = trace_bytes_;
+}
+
+// The CPU's caches hold far more of a table if what is used lies on few pages.
+void Memo::gather_hot_steps() {
+  const auto counts = std::span(step_counts_).first(steps_.size());
+  const std::uint64_t total = std::reduce(counts.begin(), counts.end(), std::uint64_t{0});
+  const std::uint32_t hot_end = gather(1, total >> hot_share_bits);
+  gather(hot_end, total >> warm_share_bits);
+  const auto hot = counts.first(hot_end);
+  is_vast_ = total - std::reduce(hot.begin(), hot.end(), std::uint64_t{0}) > total / 4;
+}
+
+// Moves the steps that ran so often to `front` and after. Returns where they end.
+std::uint32_t Memo::gather(std::uint32_t front, std::uint64_t least_count) {
+  const auto belongs = [&](std::uint32_t step) { return step_counts_[step] > least_count + 2; };
+  for (std::uint32_t back = steps_.size() - 1; front < back; --back) {
+    if (!belongs(back)) continue;
+    while (front < back && belongs(front)) ++front;
+    if (front < back) swap_steps(back, front++);
+  }
+  return front;
+}
+
+// The hot one also goes to the front of its chain.
+void Memo::swap_steps(std::uint32_t hot, std::uint32_t cold) {
+  link_to(hot, steps_[hot].key) = steps_[hot].chain;
+  link_to(cold, steps_[cold].key) = hot;
+  std::swap(steps_[hot], steps_[cold]);
+  steps_[cold].chain = std::exchange(buckets_[index().bucket_of(steps_[cold].key)], cold);
+  std::swap(trails_[hot], trails_[cold]);
+  std::swap(step_counts_[hot], step_counts_[cold]);
 }
 
 void Memo::clear() {
@@ -45,63 +110,66 @@ void Memo::clear() {
   steps_.assign(1, Step{});
   trails_.assign(1, {});
   items_.assign(item_copy_block, 0);
-  chains_.assign(1, 0);
+
   step_counts_.clear();
+  counted_hops_.clear();
   long_calls_.clear();
   return_places_.clear();
-  buckets_.resize(first_bucket_count / 2);
+
   grow_index();
 }
 
 void Memo::grow_index() {
-  buckets_.assign(2 * buckets_.size(), 0);
+  const std::size_t capacity = std::max(2 * step_counts_.size(), first_capacity);
+  // Few collisions matter most while the buckets fit the CPU's caches.
+  buckets_.assign(capacity * (capacity > 8 * least_gathered_steps ? 2 : 4), 0);
   shift_ = 64 - std::countr_zero(buckets_.size());
   // What was seen first is usually what runs most, so it goes to the front of its chain.
   for (std::size_t step = steps_.size() - 1; step != 0; --step)
-    chains_[step] = std::exchange(buckets_[index().bucket_of(steps_[step].key)], step);
-  const std::size_t capacity = buckets_.size() / buckets_per_step;
+    steps_[step].chain = std::exchange(buckets_[index().bucket_of(steps_[step].key)], step);
+
   make_room(steps_, capacity);
   make_room(trails_, capacity);
-  make_room(chains_, capacity);
+
   make_room(step_counts_, capacity);
   step_counts_.resize(capacity);
 }
 
-void Memo::link(std::uint32_t step) {
-  std::uint32_t* slot = &buckets_[index().bucket_of(steps_[step].key)];
-  while (*slot != 0) slot = &chains_[*slot];
-  *slot = step;
+// With a `step` of 0, the end of the key's chain.
+std::uint32_t& Memo::link_to(std::uint32_t step, const StepKey& key) {
+  std::uint32_t* slot = &buckets_[index().bucket_of(key)];
+  while (*slot != step) slot = &steps_[*slot].chain;
+  return *slot;
 }
 
-void Memo::watch_growth() {
-  const std::size_t new_hops = hops_.size() - std::exchange(hops_when_watched_, hops_.size());
-  if (trace_bytes_ < watched_from_ + watched_steps * least_bytes_per_step &&
-      new_hops * most_steps_per_new_hop < watched_steps) {
-    rest_until_ = trace_bytes_ + rest_bytes;
-  }
-  watched_from_ = std::max(trace_bytes_, rest_until_);
+void Memo::charge_new_step() {
+  debt_ += step_price;
+  if (debt_ < most_debt) return;
+  debt_ = 0;
+  rest_until_ = trace_bytes_ + rest_bytes_;
+  rest_bytes_ = std::min(2 * rest_bytes_, most_rest_bytes);
 }
 
-Step& Memo::add(const StepKey& key, const Walk& walk, std::span<const Item> items) {
+Step& Memo::add_step(const StepKey& key, const Walk& walk, std::size_t first_item,
+                     std::size_t item_count) {
   if (steps_.size() == step_counts_.size()) grow_index();
-  if (steps_.size() % watched_steps == 0) watch_growth();
+  charge_new_step();
   const bool returns = walk.need == Need::return_address;
   const auto calls = std::span(walk.calls).last(std::min(walk.calls.size(), ReturnStack::depth));
-  Step& step = steps_.emplace_back(
-      Step{.key = key,
-           .next = walk.next,
-           .first_item = static_cast<std::uint32_t>(items_.size() - item_copy_block),
-           .item_count = static_cast<std::uint16_t>(items.size()),
-           .depth_change =
-               static_cast<std::int8_t>(walk.pops || returns ? -1 : static_cast<int>(calls.size())),
-           .outcomes_used = static_cast<std::uint8_t>(walk.outcomes_used),
-           .packets_used = key.is_closed() && walk.need <= Need::enable,
-           .return_mask = static_cast<std::int8_t>(returns ? -1 : 0),
-           .need = walk.need});
-  make_room(items_, items_.size() + items.size());
-  items_.insert(items_.end() - item_copy_block, items.begin(), items.end());
-  trails_.push_back({walk.hops.empty() ? no_hop : walk.hops.back()});
-  chains_.emplace_back();
+  Step& step =
+      steps_.emplace_back(Step{.key = key,
+                               .next = walk.next,
+
+                               .depth_change = static_cast<std::int8_t>(
+                                   walk.pops || returns ? -1 : static_cast<int>(calls.size())),
+                               .outcomes_used = static_cast<std::uint8_t>(walk.outcomes_used),
+                               .packets_used = key.is_closed() && walk.need <= Need::enable,
+                               .return_mask = static_cast<std::int8_t>(returns ? -1 : 0),
+                               .need = walk.need});
+  trails_.push_back({.last_hop = walk.hops.empty() ? no_hop : walk.hops.back(),
+                     .first_item = static_cast<std::uint32_t>(first_item),
+                     .item_count = static_cast<std::uint32_t>(item_count)});
+
   const bool is_simple = step.depth_change <= Step::inline_calls;
   step.simple_depth_change = is_simple ? step.depth_change : ReturnStack::crowded;
   if (is_simple) {
@@ -110,29 +178,30 @@ Step& Memo::add(const StepKey& key, const Walk& walk, std::span<const Item> item
     step.calls[0] = long_calls_.size();
     long_calls_.insert(long_calls_.end(), calls.begin(), calls.end());
   }
-  link(steps_.size() - 1);
+  link_to(0, key) = steps_.size() - 1;
+  is_untidy_ = is_untidy_ || is_full();
   return step;
 }
 
-// Loops make most of a wide step, so listing their hops once shortens the work of adding it up.
+Step& Memo::add(const StepKey& key, const Walk& walk, std::span<const Item> items) {
+  const std::size_t first = items_.size() - item_copy_block;
+  make_room(items_, items_.size() + items.size());
+  items_.insert(items_.end() - item_copy_block, items.begin(), items.end());
+  return add_step(key, walk, first, items.size());
+}
+
 Step& Memo::add_for_counting(const StepKey& key, const Walk& walk) {
-  std::array<Item, max_step_hops> items;
+  std::array<std::uint32_t, max_step_hops> hops;
+  std::size_t count = walk.hops.size();
   if (walk.outcomes_used <= StepKey::few) {
-    std::ranges::transform(walk.hops, items.begin(), [](HopId hop) { return hop + once; });
-    return add(key, walk, std::span(items).first(walk.hops.size()));
+    std::ranges::transform(walk.hops, hops.begin(), [](HopId hop) { return hop + once; });
+  } else {
+    count = merge_repeats(walk.hops, hops.data());
   }
-  std::array<std::uint16_t, 2 * longest_merged_loop> places = {};
-  std::size_t count = 0;
-  items[0] = no_hop;
-  for (const HopId hop : walk.hops) {
-    std::uint16_t& place = places[hop % places.size()];
-    const bool is_new = static_cast<HopId>(items[place]) != hop;
-    items[count] = hop;
-    place = is_new ? count : place;
-    count += is_new ? 1 : 0;
-    items[place] += once;
-  }
-  return add(key, walk, std::span(items).first(count));
+  const std::size_t first = counted_hops_.size();
+  make_room(counted_hops_, first + count);
+  counted_hops_.insert(counted_hops_.end(), hops.begin(), hops.begin() + count);
+  return add_step(key, walk, first, count);
 }
 
 // Places of code are even.
@@ -146,14 +215,21 @@ std::span<const Address> Memo::calls_of(const Step& step) const {
 }
 
 void Memo::note_trace_bytes(std::size_t bytes) {
+  if (is_useful()) debt_ = std::max(debt_ - static_cast<std::int64_t>(bytes), -most_credit);
+  if (debt_ == -most_credit) rest_bytes_ = least_rest_bytes;
   trace_bytes_ += bytes;
+  const std::uint64_t period = std::max(steps_.size() * gather_bytes_per_step,
+                                        std::min(trace_bytes_ / 4, longest_gather_period));
+  if (steps_.size() >= least_gathered_steps && trace_bytes_ - tidied_at_ > period)
+    is_untidy_ = true;
   if (trace_bytes_ - counted_from_ > bytes_per_count_flush) move_counts_to_hops();
 }
 
 inline void Memo::add_to_hops(std::size_t step, std::uint64_t executions) {
   hops_.count(
-      items_of(steps_[step]), [](Item item) { return static_cast<HopId>(item); },
-      [&](Item item) { return executions * (item / once); });
+      std::span(counted_hops_).subspan(trails_[step].first_item, trails_[step].item_count),
+      [](std::uint32_t hop) { return hop % once; },
+      [&](std::uint32_t hop) { return executions * (hop / once); });
   if (steps_[step].need == Need::enable) hops_.cut(trails_[step].last_hop, executions);
 }
 

@@ -17,8 +17,7 @@ struct alignas(64) Step {
   std::array<Address, inline_calls> calls = {};  // if there are more, [0] says where they are
   Address next = no_address;
   Place next_place = no_place;  // none if it is not of the same code, or no step can follow
-  std::uint32_t first_item = 0;
-  std::uint16_t item_count = 0;
+  std::uint32_t chain = 0;      // the next step in its bucket
 
   // `depth_change` if that and `calls` are all that there is to it; else out of any range.
   std::int8_t simple_depth_change = 0;
@@ -27,6 +26,7 @@ struct alignas(64) Step {
   std::uint8_t packets_used = 0;
   std::int8_t return_mask = 0;  // all ones if it stops at a return
   Need need : 2 = Need::nothing;
+
   bool widens : 1 = false;  // the next run should have as many outcomes as a key can
 };
 static_assert(sizeof(Step) == 64);
@@ -35,6 +35,8 @@ static_assert(sizeof(Step) == 64);
 struct StepTrail {
   HopId last_hop = no_hop;     // if something can yet cut in after it
   std::uint32_t follower = 0;  // the step that came next last time
+  std::uint32_t first_item = 0;
+  std::uint32_t item_count = 0;
 };
 
 // Finds steps. It is a few values that a hot loop can keep in registers.
@@ -47,7 +49,7 @@ struct StepIndex {
   std::size_t find(const StepKey& key) const { return find(key, buckets[bucket_of(key)]); }
   std::size_t find(const StepKey& key, std::size_t number) const {
     while (__builtin_expect(steps[number].key != key, 0)) {
-      number = chains[number];
+      number = steps[number].chain;
       if (number == 0) return 0;
     }
     if (number == 0) __builtin_unreachable();
@@ -57,32 +59,34 @@ struct StepIndex {
   Step* steps;  // [0] matches no key
   StepTrail* trails;
   const std::uint32_t* buckets;
-  const std::uint32_t* chains;  // for each step, the next in its bucket
-  std::uint32_t* counts;        // for each step, the executions not yet added to its hops
+
+  std::uint32_t* counts;  // for each step, the executions not yet added to its hops
   unsigned shift;
 };
 
 // The steps that a Decoder has seen.
 class Memo {
  public:
-  // What a step gives each time that it runs: a Hop's address, a Summary, or a hop to count.
+  // What a step gives each time that it runs: a Hop's address, or a Summary.
   using Item = std::uint64_t;
   // Enough more than a list holds that it can be copied in blocks of this size.
   static constexpr std::size_t item_copy_block = 8;
   static constexpr std::size_t max_step_hops = 1024;
+  static constexpr std::size_t max_hops = 1 << 26;
 
   // With a budget of 0 it keeps no step.
   Memo(HopTable& hops, std::size_t budget_bytes);
 
   StepIndex index() {
-    return {steps_.data(),  trails_.data(),      buckets_.data(),
-            chains_.data(), step_counts_.data(), shift_};
+    return {steps_.data(), trails_.data(), buckets_.data(), step_counts_.data(), shift_};
   }
   // False while new steps come so fast that plain walking is quicker.
   bool is_useful() const { return max_steps_ != 0 && trace_bytes_ >= rest_until_; }
-  // A full memo takes no step until it is cleared, which makes all steps and places invalid.
-  bool is_full() const;
-  void clear();
+  // Whether the steps that run often are too many for the CPU's nearer caches.
+  bool is_vast() const { return is_vast_; }
+  // An untidy memo takes no step before tidy(), which makes all steps and places invalid.
+  bool is_untidy() const { return is_untidy_; }
+  void tidy();
 
   // These two make the index and the lists from before invalid.
   Step& add(const StepKey& key, const Walk& walk, std::span<const Item> items);
@@ -90,8 +94,8 @@ class Memo {
   // Of the steps that begin with the return which ends the block at `address`.
   Place place_of_return(Place code, Address address);
 
-  std::span<const Item> items_of(const Step& step) const {
-    return {&items_[step.first_item], step.item_count};
+  std::span<const Item> items_of(std::size_t step) const {
+    return {&items_[trails_[step].first_item], trails_[step].item_count};
   }
   std::span<const Address> calls_of(const Step& step) const;
 
@@ -101,29 +105,42 @@ class Memo {
   void move_counts_to_hops();
 
  private:
-  void link(std::uint32_t step);
+  Step& add_step(const StepKey& key, const Walk& walk, std::size_t first_item,
+                 std::size_t item_count);
+  bool is_full() const;
+  void clear();
+
+  void gather_hot_steps();
+  std::uint32_t gather(std::uint32_t front, std::uint64_t least_count);
+  void swap_steps(std::uint32_t hot, std::uint32_t cold);
+  std::uint32_t& link_to(std::uint32_t step, const StepKey& key);
   void grow_index();
-  void watch_growth();
+  void charge_new_step();
   void add_to_hops(std::size_t step, std::uint64_t executions);
 
   HopTable& hops_;
   std::size_t max_steps_;
-  std::size_t max_items_;
+  std::size_t max_item_bytes_;
   LargeVector<Step> steps_;
   LargeVector<StepTrail> trails_;
   LargeVector<std::uint32_t> buckets_;
   unsigned shift_ = 0;
-  LargeVector<std::uint32_t> chains_;
+
   LargeVector<Item> items_;
+  LargeVector<std::uint32_t> counted_hops_;  // in place of items, for steps that count
   std::vector<Address> long_calls_;
   LargeVector<std::uint32_t> step_counts_;
   NumberMap<std::pair<Place, Address>, Place> return_places_;
 
   std::uint64_t trace_bytes_ = 0;
   std::uint64_t counted_from_ = 0;  // these three are values of `trace_bytes_`
-  std::uint64_t watched_from_ = 0;
+
   std::uint64_t rest_until_ = 0;
-  std::size_t hops_when_watched_ = 0;
+  std::uint64_t tidied_at_ = 0;
+  bool is_untidy_ = false;
+  bool is_vast_ = false;
+  std::int64_t debt_ = 0;  // in bytes of trace
+  std::uint64_t rest_bytes_;
 };
 
 }  // namespace hwtrace::flow

@@ -112,7 +112,7 @@ void PacketRules::resume_at(Address address) {
   state_ = State::in_step;
   follower_.jump_to(address);
   // A gap does not end at an address where it would begin again at once.
-  if (follower_.code_of(address).block_at(address) != nullptr) {
+  if (follower_.block_at(address) != nullptr) {
     report({.kind = EventKind::enabled, .status = true, .at = address});
   }
 }
@@ -157,7 +157,7 @@ void PacketRules::on_enable(Address target) {
 void PacketRules::on_disable(Address target) {
   Address from = pending_.async_from;
   if (errata_.skd022 && from != no_address && following()) {
-    const PtBlock* block = follower_.code_of(from).block_at(from);
+    const PtBlock* block = follower_.block_at(from);
     if (block != nullptr && block->last == from && block->kind == BranchKind::vm_entry)
       from = no_address;
   }

@@ -10,7 +10,6 @@
 namespace hwtrace::flow {
 namespace {
 
-constexpr std::uint64_t sample_bytes = 16 << 10;
 constexpr std::uint64_t least_sweep_bytes = 128 << 10;
 constexpr std::uint64_t most_sweep_bytes = 2 << 20;
 // With fewer steps that wait for each other, as in a tight loop or in an interpreter with short
@@ -60,12 +59,11 @@ void PtCounter::count(const recording::Stream& stream, const StreamPart& part, C
     return StreamPart{part.stream, std::exchange(rest.begin, end), end};
   };
   // The contexts of an emulated machine do not tell ahead when their code changes.
-  while (!scene_.is_emulated() && size_of(stream, rest) > sample_bytes + least_sweep_bytes) {
-    if (count_alone(stream, take(sample_bytes), sink)) {
+  while (!scene_.is_emulated() && size_of(stream, rest) > least_sample_bytes + least_sweep_bytes) {
+    const bool sweep_pays = count_alone(stream, take(sample_bytes_), sink);
+    sample_bytes_ = sweep_pays ? least_sample_bytes : std::min(4 * sample_bytes_, most_sweep_bytes);
+    if (sweep_pays && rest.begin != rest.end)
       count_between_changes(stream, take(most_sweep_bytes), sink);
-    } else {
-      count_alone(stream, take(most_sweep_bytes), sink);
-    }
     if (rest.begin == rest.end) return;
   }
   count_alone(stream, rest, sink);
@@ -96,11 +94,12 @@ void PtCounter::count_between_changes(const recording::Stream& stream, const Str
 void PtCounter::count_side_by_side(const recording::Stream& stream, const StreamPart& part,
                                    CountSink& sink) {
   std::list<Share> shares;
-  std::array<PtDecoder*, sweep_width> decoders{};
-  for (std::size_t i = 0; i < sweep_width; ++i)
+  std::vector<PtDecoder*> decoders(sweep_width(knowledge_.memo()));
+  for (std::size_t i = 0; i < decoders.size(); ++i)
     decoders[i] =
-        &shares.emplace_back(*this, stream, slice_of(stream, part, i, sweep_width), sink).decoder();
-  sweep(decoders, knowledge_.memo());
+        &shares.emplace_back(*this, stream, slice_of(stream, part, i, decoders.size()), sink)
+             .decoder();
+  sweep(std::move(decoders), knowledge_);
   for (Share& share : shares) share.finish();
 }
 

@@ -19,6 +19,8 @@ class PtCounter {
   void count_side_by_side(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
 
  private:
+  static constexpr std::uint64_t least_sample_bytes = 16 << 10;
+
   class Share;
 
   // Returns whether a sweep would have been faster.
@@ -31,6 +33,7 @@ class PtCounter {
   const Selection& selection_;
   Resume resume_;
   PtKnowledge& knowledge_;
+  std::uint64_t sample_bytes_ = least_sample_bytes;               // grows while no sweep pays
   std::map<std::size_t, std::vector<Nanoseconds>> change_times_;  // by stream
 };
 

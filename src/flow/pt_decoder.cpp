@@ -215,9 +215,13 @@ inline void PtDecoder::keep_up_with_time() {
   skip_unselected();
 }
 
+inline bool PtDecoder::has_outcomes_to_take() {
+  return follower_.cursor().outcomes_due() != 0 && follower_.need() != Need::deferred_tip;
+}
+
 inline void PtDecoder::step_without_memo() {
   const BatchCursor& cursor = follower_.cursor();
-  if (cursor.outcomes_due() != 0 && follower_.need() != Need::deferred_tip) {
+  if (has_outcomes_to_take()) {
     rules_.apply_outcomes(batch_.offset + cursor.token->offset);
   } else if (cursor.token->kind != PacketKind::pad) {
     take_tokens();
@@ -244,11 +248,26 @@ Nanoseconds PtDecoder::advance(Nanoseconds until) {
 
 bool PtDecoder::reach_step() {
   if (!done_) follower_.restore_code();
-  for (; !done_; step_without_memo()) {
+  for (; !done_ && memo_.is_useful(); step_without_memo()) {
     keep_up_with_time();
-    if (rules_.is_plain() && memo_.is_useful() && follower_.take_step()) return true;
+    if (rules_.is_plain() && follower_.take_step()) return true;
   }
   return false;
+}
+
+Walker* PtDecoder::reach_walk() {
+  if (!done_) follower_.restore_code();
+  for (; !done_ && !memo_.is_useful(); step_without_memo()) {
+    keep_up_with_time();
+    if (!rules_.is_plain() || !rules_.following() || !has_outcomes_to_take()) continue;
+    if (Walker* walker = follower_.begin_outcomes()) return walker;
+  }
+  return nullptr;
+}
+
+void PtDecoder::finish_walk() {
+  follower_.restore_code();
+  step_without_memo();
 }
 
 bool PtDecoder::runs_on() {

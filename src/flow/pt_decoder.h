@@ -28,8 +28,13 @@ class PtDecoder final : public StreamDecoder {
   Nanoseconds advance(Nanoseconds until) override;
   bool runs_on() override;
 
-  // For a sweep: goes on until it has taken a step from the memo. False at the end of its part.
+  // For a sweep. Each gives up at the end of its part, and when the memo begins or ends a rest.
+  // Goes on until it has taken a step from the memo.
   bool reach_step();
+  // Goes on until it has begun a walk by outcomes; finish_walk() must come next.
+  Walker* reach_walk();
+  void finish_walk();
+  bool is_done() const { return done_; }
   Follower& follower() { return follower_; }
   std::uint64_t offset() const { return lexer_.offset(); }
 
@@ -45,6 +50,7 @@ class PtDecoder final : public StreamDecoder {
   void skip_unselected();
   void pass_boundaries();
   void keep_up_with_time();
+  bool has_outcomes_to_take();
   void step_without_memo();
 
   Task task_;

@@ -14,7 +14,10 @@ class PtKnowledge {
 
   CodeCache& code(const image::AddressSpace& space, Isa isa);
   HopTable& hops() { return shared_.hops; }
+  CodeGraph& graph() { return shared_.graph; }
   Memo& memo() { return memo_; }
+
+  std::uint64_t code_moves() const { return shared_.moves; }
 
   // Gives all counts, and resets them.
   void flush_counts(CountSink& sink);

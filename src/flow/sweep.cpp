@@ -5,102 +5,165 @@
 namespace hwtrace::flow {
 namespace {
 
-// A decoder's lane, and the step that it looks for. Its bucket is fetched a round ahead, and the
-// step half a round.
+constexpr std::size_t least_width = 8;
+constexpr std::size_t most_width = 32;
+
+// A decoder's lane, and the step that it looks for. aim(), look_up() and take_step() follow each
+// other; if the memo is `Vast`, each fetches ahead what the next will read.
 struct Runner {
   // The key is the one that Follower::take_step() would make, but nothing here branches. Closed by
   // the end of a batch it is that of a run; by any other packet but an IP, that of no step.
-  void aim(const Lane& from, const StepIndex& index) {
-    const std::int64_t spare = static_cast<std::int64_t>(from.due()) - (StepKey::swept + 1);
+  template <bool Vast>
+  void aim(const StepIndex& index) {
+    const std::int64_t spare = static_cast<std::int64_t>(lane.due()) - (StepKey::swept + 1);
     const std::int64_t closes = spare >> 63;
     const StepKey wanted = StepKey::closed(
-        from.from, from.place, from.outcomes(StepKey::swept + ((spare + 1) & closes)),
-        static_cast<unsigned>(from.token->kind) & closes, from.token->value & closes);
-    // Field by field: a copy of the whole would have to wait until the stores into it have
-    // finished.
-    key.from = wanted.from;
-    key.input = wanted.input;
-    key.tag = wanted.tag;
-    bucket = &index.buckets[index.bucket_of(wanted)];
-    __builtin_prefetch(bucket);
+        lane.from, lane.place, lane.outcomes(StepKey::swept + ((spare + 1) & closes)),
+        static_cast<unsigned>(lane.token->kind) & closes, lane.token->value & closes);
+    input = wanted.input;
+    tag = wanted.tag;
+    bucket = index.bucket_of(wanted);
+    if constexpr (Vast) __builtin_prefetch(&index.buckets[bucket]);
   }
 
+  template <bool Vast>
+  void look_up(const StepIndex& index) {
+    candidate = index.buckets[bucket];
+    if constexpr (Vast) {
+      candidate ^= (candidate ^ next_candidate) & -std::size_t{next_candidate != 0};
+      next_candidate = 0;
+      __builtin_prefetch(&index.counts[candidate]);
+    }
+    __builtin_prefetch(&index.steps[candidate]);
+  }
+
+  // Returns false if the memo lacks the step.
+  template <bool Vast>
   bool take_step(const StepIndex& index, const Memo& memo) {
-    __builtin_prefetch(&index.steps[*opposite->bucket]);
-    const std::size_t number = index.find(key, *bucket);
-    if (number == 0) return false;
-    const Step& step = index.steps[number];
-    // A copy can stay in registers, and `from` and `place` need no store besides the key.
+    const StepKey key{lane.from, input, tag};
+    // Another step in the bucket costs a round, rather than a wait for memory.
+    if (Vast && index.steps[candidate].key != key) [[unlikely]] {
+      next_candidate = index.steps[candidate].chain;
+      return std::exchange(has_just_aimed, false) || next_candidate != 0;
+    }
+    const std::size_t number = Vast ? candidate : index.find(key, candidate);
+    if (!Vast && number == 0) return false;
+    // A copy can stay in registers.
     Lane next = lane;
-    next.change_stack(step, memo);
-    next.go_on_after(step);
+    next.change_stack(index.steps[number], memo);
+    next.go_on_after(index.steps[number]);
     lane.token = next.token;
     lane.outcome = next.outcome;
     lane.depth = next.depth;
+    lane.from = next.from;
+    lane.place = next.place;
     lane.last = number;
-    aim(next, index);
     ++index.counts[number];
     return true;
   }
 
-  // Returns false if the decoder has reached its end.
+  void aim_anew(const StepIndex& index) {
+    aim<true>(index);
+    candidate = next_candidate = 0;
+    has_just_aimed = true;
+    is_stuck = false;
+  }
+
+  // Returns false if the decoder can take no more steps for now.
   bool enter(Memo& memo) {
     if (!decoder->reach_step()) return false;
     lane = decoder->follower().enter_lane();
-    aim(lane, memo.index());
+    aim_anew(memo.index());
     return true;
   }
 
-  void leave() {
-    lane.from = key.from;
-    decoder->follower().leave_lane(lane);
-  }
+  void leave() { decoder->follower().leave_lane(lane); }
 
   PtDecoder* decoder = nullptr;
   Lane lane;
-  StepKey key;
-
-  const std::uint32_t* bucket = nullptr;
-  const Runner* opposite = nullptr;
+  std::uint64_t input = 0;  // with `lane.from` and `tag`, the key
+  std::uint64_t tag = 0;
+  std::size_t bucket = 0;
+  std::size_t candidate = 0;
+  std::size_t next_candidate = 0;
+  bool has_just_aimed = false;
+  bool is_stuck = false;
 };
 
-// Returns the first whose next step the memo lacks.
-HWTRACE_HOT_LOOP Runner* take_steps_in_turn(std::span<Runner> runners, Memo& memo) {
+// Until one is stuck. In a vast memo they go in groups, which leaves each fetch some time.
+template <bool Vast>
+HWTRACE_HOT_LOOP void take_steps_in_turn(std::span<Runner> runners, Memo& memo) {
   const StepIndex index = memo.index();
-  for (std::size_t i = 0, half = runners.size() / 2; i < runners.size(); ++i) {
-    runners[i].bucket = &index.buckets[index.bucket_of(runners[i].key)];
-    runners[i].opposite = &runners[i < half ? i + runners.size() - half : i - half];
-  }
-  for (;;) {
-    for (Runner& runner : runners) {
-      if (!runner.take_step(index, memo)) [[unlikely]]
-        return &runner;
+  std::array<std::span<Runner>, Vast ? 4 : 1> groups;
+  for (std::size_t i = 0, first = 0; i < groups.size(); first += groups[i++].size())
+    groups[i] = runners.subspan(first, (runners.size() + i) / groups.size());
+  for (bool is_any_stuck = false; !is_any_stuck;) {
+    for (std::size_t i = 0; i < groups.size(); ++i) {
+      for (Runner& runner : groups[(i + groups.size() / 2) % groups.size()])
+        runner.look_up<Vast>(index);
+      for (Runner& runner : groups[i]) {
+        if (!runner.take_step<Vast>(index, memo)) [[unlikely]]
+          is_any_stuck = runner.is_stuck = true;
+      }
+      for (Runner& runner : groups[i]) runner.aim<Vast>(index);
     }
   }
 }
 
-}  // namespace
-
-void sweep(std::span<PtDecoder* const> decoders, Memo& memo) {
-  std::vector<PtDecoder*> busy(decoders.begin(), decoders.end());
-  while (busy.size() > 1) {
-    if (memo.is_full()) memo.clear();
-    std::vector<Runner> runners;
-    for (PtDecoder* decoder : busy) {
-      if (Runner runner{decoder}; runner.enter(memo)) runners.push_back(runner);
+void step_side_by_side(std::span<PtDecoder* const> decoders, Memo& memo) {
+  std::vector<Runner> runners;
+  for (PtDecoder* decoder : decoders) {
+    if (Runner runner{decoder}; runner.enter(memo)) runners.push_back(runner);
+  }
+  for (unsigned shift = 0; runners.size() > 1 && memo.is_useful() && !memo.is_untidy();) {
+    if (const StepIndex index = memo.index(); std::exchange(shift, index.shift) != index.shift) {
+      for (Runner& runner : runners) runner.aim_anew(index);
     }
-    while (runners.size() > 1 && !memo.is_full()) {
-      Runner* stuck = take_steps_in_turn(runners, memo);
-      stuck->leave();
-      if (stuck->enter(memo)) continue;
-      *stuck = runners.back();
+    memo.is_vast() ? take_steps_in_turn<true>(runners, memo)
+                   : take_steps_in_turn<false>(runners, memo);
+    for (std::size_t i = runners.size(); i-- > 0;) {
+      if (!runners[i].is_stuck) continue;
+      runners[i].leave();
+      if (runners[i].enter(memo)) continue;
+      runners[i] = runners.back();
       runners.pop_back();
     }
-    busy.clear();
-    for (Runner& runner : runners) {
-      runner.leave();
-      busy.push_back(runner.decoder);
+  }
+  for (Runner& runner : runners) runner.leave();
+}
+
+void walk_side_by_side(std::span<PtDecoder* const> decoders, PtKnowledge& knowledge) {
+  std::array<PtDecoder*, most_width> begun;
+  std::array<Walker*, most_width> walkers;
+  std::size_t count = 0;
+  const std::uint64_t moves = knowledge.code_moves();
+  for (PtDecoder* decoder : decoders) {
+    walkers[count] = decoder->reach_walk();
+    if (walkers[count] != nullptr) begun[count++] = decoder;
+  }
+  // If they differ about the code, each must do its own walk.
+  if (knowledge.code_moves() == moves)
+    Walker::use_outcomes_in_turn(std::span(walkers).first(count));
+  for (PtDecoder* decoder : std::span(begun).first(count)) decoder->finish_walk();
+}
+
+}  // namespace
+
+std::size_t sweep_width(const Memo& memo) {
+  if (!memo.is_useful()) return most_width / 2;
+  return memo.is_vast() ? most_width : least_width;
+}
+
+void sweep(std::vector<PtDecoder*> decoders, PtKnowledge& knowledge) {
+  Memo& memo = knowledge.memo();
+  while (decoders.size() > 1) {
+    if (memo.is_useful()) {
+      if (memo.is_untidy()) memo.tidy();
+      step_side_by_side(decoders, memo);
+    } else {
+      walk_side_by_side(decoders, knowledge);
     }
+    std::erase_if(decoders, [](const PtDecoder* decoder) { return decoder->is_done(); });
   }
 }
 

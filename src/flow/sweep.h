@@ -4,11 +4,12 @@
 
 namespace hwtrace::flow {
 
-inline constexpr std::size_t sweep_width = 8;
+// How many decoders a sweep should have, and may have at most.
+std::size_t sweep_width(const Memo& memo);
 
 // Runs counting decoders towards their ends, all on this thread, until only one has work left.
 // Each step of a decoder waits for the one before it, and for memory; side by side, they keep the
 // CPU busy.
-void sweep(std::span<PtDecoder* const> decoders, Memo& memo);
+void sweep(std::vector<PtDecoder*> decoders, PtKnowledge& knowledge);
 
 }  // namespace hwtrace::flow

@@ -26,25 +26,15 @@ std::optional<std::uint32_t> index_in(const Block& block, Address address) {
 
 }  // namespace
 
-// The kernel's blocks are shared by all processes, so they cannot point into one, and a far branch
-// can change the mode or the address space.
-inline void Walker::link_from(PtHop* hop) {
-  const bool stays =
-      (hop->block->start ^ hop->target) >> 63 == 0 && hop->block->kind <= BranchKind::ret;
-  link_ = stays ? hop : nullptr;
-}
-
-Walker& Walker::start(Address from, HopId way_in, Address return_address) {
+Walker& Walker::start(Address from, Address return_address) {
   walk_.hops.clear();
   walk_.calls.clear();
   walk_.pops = false;
   walk_.outcomes_used = 0;
   walk_.next = from;
+  walk_.node = no_node;
   walk_.need = Need::nothing;
   walk_.failure = GapReason::none;
-
-  link_ = nullptr;
-  if (way_in != no_hop && hops_[way_in].target == from) link_from(&hops_[way_in]);
   if (return_address != no_address) walk_.calls.push_back(return_address);
   return *this;
 }
@@ -55,120 +45,154 @@ const Walk& Walker::fail(GapReason reason) {
 }
 
 // The block has run; only the way out of it is in doubt.
-const Walk& Walker::mismatch(PtBlock& block) {
-  take_to(block, no_address);
-  walk_.next = block.last;
+const Walk& Walker::mismatch(NodeId node) {
+  take_to(node, no_address);
+  walk_.next = graph_.block(node).last;
   return fail(GapReason::mismatch);
 }
 
-inline PtBlock* Walker::next_block() {
-  if (PtBlock* linked = link_ != nullptr ? link_->live_next() : nullptr) return linked;
+inline NodeId Walker::next_node() {
+  if (walk_.node != no_node) return walk_.node;
   CodeCache& code = code_of(walk_.next);
-  PtBlock* block = code.block_at(walk_.next);
-  if (block == nullptr) fail(code.why_no_block(walk_.next));
-  if (link_ != nullptr) link_->next = block;
-  return block;
+  walk_.node = code.node_at(walk_.next);
+  if (walk_.node == no_node) fail(code.why_no_block(walk_.next));
+  return walk_.node;
 }
 
-inline void Walker::push(PtHop* hop) {
-  walk_.hops.push_back(hop->id);
-  walk_.next = hop->target;
-  link_from(hop);
-  const Block& block = *hop->block;
-  // A call to the next instruction only reads the IP, and the CPU leaves it off its return stack.
-  // Every near return pops, compressed or not (Intel SDM, "Indirect Transfer Compression").
-  if (block.kind == BranchKind::indirect_call ||
-      (block.kind == BranchKind::call && hop->target != block.end)) {
-    walk_.calls.push_back(block.end);
-  } else if (block.kind == BranchKind::ret) {
+inline void Walker::go(Exit exit) {
+  walk_.hops.push_back(exit.hop);
+  walk_.node = exit.next;
+}
+
+void Walker::go_to(Exit exit, Address target) {
+  go(exit);
+  walk_.next = target;
+}
+
+// Going from node to node leaves `next` behind, though in the right half of the address space.
+inline void Walker::update_next() {
+  if (walk_.node != no_node) walk_.next = graph_.start(walk_.node);
+}
+
+// A call to the next instruction only reads the IP, and the CPU leaves it off its return stack.
+// Every near return pops, compressed or not (Intel SDM, "Indirect Transfer Compression").
+inline void Walker::track_calls(NodeId left) {
+  const BranchKind kind = graph_.kind(left);
+  if (kind == BranchKind::indirect_call ||
+      (kind == BranchKind::call && walk_.next != graph_.end(left))) {
+    walk_.calls.push_back(graph_.end(left));
+  } else if (kind == BranchKind::ret) {
     walk_.pops = walk_.calls.empty();
     if (!walk_.pops) walk_.calls.pop_back();
   }
 }
 
-inline void Walker::take(PtBlock& block, bool taken) {
-  push(code_of(block.start).exit(block, taken));
+[[gnu::always_inline]] inline void Walker::leave(NodeId node, bool taken, bool runs_on) {
+  const Exit known = graph_.exits(node).fixed[taken];
+  if (graph_.is_open(known)) [[likely]]
+    return go(known);
+  const Exit exit = code_of(walk_.next).exit(node, taken, runs_on);
+  go_to(exit, hops_[exit.hop].target);
 }
 
-void Walker::take_to(PtBlock& block, Address target) {
-  push(code_of(block.start).exit_to(block, target));
+inline void Walker::take(NodeId node, bool taken, bool runs_on) {
+  leave(node, taken, runs_on);
+  update_next();
+  track_calls(node);
+}
+
+void Walker::take_to(NodeId node, Address target, bool runs_on) {
+  go_to(code_of(walk_.next).exit_to(node, target, runs_on), target);
+  track_calls(node);
+}
+
+void Walker::take_part(NodeId node, std::uint32_t instructions) {
+  const HopId hop = code_of(walk_.next).prefix(node, instructions);
+  go_to({hop, no_node}, hops_[hop].target);
 }
 
 // Runs to the first block that needs a packet or that `stops_at` picks, and returns it unrun.
 template <typename Predicate>
-PtBlock* Walker::run_until(Predicate stops_at) {
-  const PtBlock* marked = nullptr;  // Brent's cycle detection
+NodeId Walker::run_until(Predicate stops_at) {
+  NodeId marked = no_node;  // Brent's cycle detection
   for (std::size_t count = 1;; ++count) {
-    PtBlock* block = next_block();
-    if (block == nullptr || needs_packet(block->kind) || stops_at(*block)) return block;
-    if (block == marked || count > max_silent_blocks) {
+    const NodeId node = next_node();
+    if (node == no_node || needs_packet(graph_.kind(node)) || stops_at(node)) return node;
+    if (node == marked || count > max_silent_blocks) {
       walk_.hops.resize(walk_.hops.size() - (count - 1));
       fail(GapReason::endless_loop);
-      return nullptr;
+      return no_node;
     }
-    if (std::has_single_bit(count)) marked = block;
-    take(*block, block->kind != BranchKind::none);
+    if ((count & (count - 1)) == 0) marked = node;
+    take(node, graph_.kind(node) != BranchKind::none);
   }
 }
 
-inline PtBlock* Walker::run_to_decision() {
-  return run_until([](const PtBlock&) { return false; });
+NodeId Walker::run_to_decision() {
+  return run_until([](NodeId) { return false; });
 }
 
-// Goes through conditional branches that have gone this way before, without a look at their blocks.
-// Returns how many outcomes are then left.
-inline unsigned Walker::follow_onward(pt::Outcomes outcomes, unsigned left) {
-  if (link_ == nullptr) return left;
-  const HopTable::Onward* onward = hops_.onward();
-  HopId hop = link_->id;
-  unsigned still_left = left;
-  for (; still_left > 0; --still_left) {
-    const HopId next = onward[hop][outcomes >> (still_left - 1) & 1];
-    if (next == no_hop) break;
-    walk_.hops.push_back(hop = next);
+Walker& Walker::expect(pt::Outcomes outcomes) {
+  outcomes_left_ = pt::count_of(outcomes);
+  outcomes_ = outcomes << (63 - outcomes_left_) << 1;
+  return *this;
+}
+
+// At the branch that the next outcome must be for, which is not a conditional one.
+bool Walker::use_outcome_elsewhere(bool taken) {
+  if (graph_.kind(walk_.node) != BranchKind::ret || !config_.return_compression) {
+    walk_.need = Need::deferred_tip;
+  } else if (!taken) {
+    mismatch(walk_.node);
+  } else if (walk_.calls.empty()) {
+    walk_.need = Need::return_address;
+  } else {
+    take_to(walk_.node, walk_.calls.back());
+    return true;
   }
-  if (still_left == left) return left;
-  walk_.outcomes_used += left - still_left;
-  walk_.next = hops_[hop].target;
-  link_ = (link_->target ^ walk_.next) >> 63 == 0 ? &hops_[hop] : nullptr;
-  return still_left;
+  return false;
 }
 
-inline void Walker::take_conditional(PtBlock& block, bool taken) {
-  PtHop* hop = code_of(block.start).exit(block, taken);
-  if (link_ != nullptr && hop->live_next() != nullptr) hops_.set_onward(link_->id, taken, hop->id);
-  push(hop);
-}
-
-const Walk& Walker::by_outcomes(pt::Outcomes outcomes) {
-  unsigned left = pt::count_of(outcomes);
-
-  for (; (left = follow_onward(outcomes, left)) > 0; ++walk_.outcomes_used) {
-    PtBlock* block = run_to_decision();
-    if (block == nullptr) break;
-    const bool taken = (outcomes >> --left & 1) != 0;
-    if (block->kind == BranchKind::conditional) {
-      take_conditional(*block, taken);
-    } else if (block->kind != BranchKind::ret || !config_.return_compression) {
-      walk_.need = Need::deferred_tip;
-      break;
-    } else if (!taken) {
-      return mismatch(*block);
-    } else if (walk_.calls.empty()) {
-      walk_.need = Need::return_address;
-      break;
-    } else {
-      take_to(*block, walk_.calls.back());
-    }
+// Returns whether it can use another.
+[[gnu::always_inline]] inline bool Walker::use_outcome() {
+  const bool taken = outcomes_ >> 63 != 0;
+  const auto is_at_conditional = [&] { return graph_.kind(walk_.node) == BranchKind::conditional; };
+  const bool decides = is_at_conditional() || run_to_decision() != no_node;
+  if (decides && is_at_conditional()) [[likely]] {
+    leave(walk_.node, taken, true);
+  } else if (!decides || !use_outcome_elsewhere(taken)) {
+    outcomes_left_ = 0;
+    return false;
   }
+  ++walk_.outcomes_used;
+  outcomes_ <<= 1;
+  return --outcomes_left_ != 0;
+}
+
+const Walk& Walker::use_outcomes() {
+  for (bool goes_on = outcomes_left_ != 0; goes_on;) goes_on = use_outcome();
+  update_next();
   return walk_;
 }
 
+void Walker::use_outcomes_in_turn(std::span<Walker*> walkers) {
+  for (std::size_t busy = walkers.size(); busy != 0;) {
+    for (std::size_t i = busy; i-- > 0;) {
+      Walker& walker = *walkers[i];
+      if (walker.use_outcome()) {
+        __builtin_prefetch(&walker.graph_.exits(walker.walk_.node));
+      } else {
+        walkers[i] = walkers[--busy];
+      }
+    }
+  }
+}
+
 const Walk& Walker::by_tip(Address target) {
-  PtBlock* block = run_to_decision();
-  if (block == nullptr) return walk_;
-  if (block->kind == BranchKind::conditional) return mismatch(*block);
-  take_to(*block, target);
+  const NodeId node = run_to_decision();
+  if (node == no_node) return walk_;
+  if (graph_.kind(node) == BranchKind::conditional) return mismatch(node);
+  take_to(node, target);
   return walk_;
 }
 
@@ -180,21 +204,24 @@ bool Walker::is_filtered_out(Address address) const {
 
 const Walk& Walker::by_disable(Address target) {
   // A direct branch out of a filter range gives its target, except under erratum SKL014.
-  PtBlock* block = run_until([&](const PtBlock& candidate) {
+  const NodeId node = run_until([&](NodeId id) {
+    const PtBlock& candidate = graph_.block(id);
     if (target != no_address) return is_direct(candidate.kind) && candidate.target == target;
     return candidate.writes_cr3 || (is_direct(candidate.kind) && is_filtered_out(candidate.target));
   });
-  if (block == nullptr) return walk_;
-  if (is_direct(block->kind)) {
-    take(*block, true);
-  } else if (block->kind != BranchKind::conditional || target == no_address) {
-    take_to(*block, target);
-  } else if (target == block->target || target == block->end) {
-    take(*block, target != block->end);
+  if (node == no_node) return walk_;
+  const PtBlock& block = graph_.block(node);
+  if (is_direct(block.kind)) {
+    take(node, true, false);
+  } else if (block.kind != BranchKind::conditional || target == no_address) {
+    take_to(node, target, false);
+  } else if (target == block.target || target == block.end) {
+    take(node, target != block.end, false);
   } else {
-    return mismatch(*block);
+    return mismatch(node);
   }
   walk_.next = no_address;
+  walk_.node = no_node;
   walk_.need = Need::enable;
   return walk_;
 }
@@ -202,50 +229,53 @@ const Walk& Walker::by_disable(Address target) {
 const Walk& Walker::to_address(Address address) {
   if (walk_.next == address) return walk_;
   // The block at `address` need not exist: a jump to missing code faults there.
-  PtBlock* block = run_until([&](const PtBlock& candidate) {
+  const NodeId node = run_until([&](NodeId id) {
+    const PtBlock& candidate = graph_.block(id);
     return index_in(candidate, address) ||
            (candidate.kind == BranchKind::none ? candidate.end : candidate.target) == address;
   });
-  if (block == nullptr) return walk_;
-  if (const auto index = index_in(*block, address)) {
-    push(code_of(block->start).prefix(*block, *index));
-  } else if (needs_packet(block->kind)) {
-    return mismatch(*block);
+  if (node == no_node) return walk_;
+  const PtBlock& block = graph_.block(node);
+  if (const auto index = index_in(block, address)) {
+    take_part(node, *index);
+  } else if (needs_packet(block.kind)) {
+    return mismatch(node);
   } else {
-    take(*block, block->kind != BranchKind::none);
+    take(node, block.kind != BranchKind::none, false);
   }
   return walk_;
 }
 
 const Walk& Walker::by_count(std::uint64_t instructions) {
   while (instructions > 0) {
-    PtBlock* block = next_block();
-    if (block == nullptr) break;
-    if (instructions < block->instruction_count) {
-      push(code_of(block->start).prefix(*block, instructions));
+    const NodeId node = next_node();
+    if (node == no_node) break;
+    const PtBlock& block = graph_.block(node);
+    if (instructions < block.instruction_count) {
+      take_part(node, instructions);
       break;
     }
-    if (needs_packet(block->kind)) return mismatch(*block);
-    instructions -= block->instruction_count;
-    take(*block, block->kind != BranchKind::none);
+    if (needs_packet(block.kind)) return mismatch(node);
+    instructions -= block.instruction_count;
+    take(node, block.kind != BranchKind::none);
   }
   return walk_;
 }
 
 const Walk& Walker::through_ptwrite() {
-  PtBlock* block = run_until([](const PtBlock& candidate) { return candidate.is_ptwrite; });
-  if (block == nullptr) return walk_;
-  if (!block->is_ptwrite) return mismatch(*block);
-  take(*block, false);
+  const NodeId node = run_until([&](NodeId id) { return graph_.block(id).is_ptwrite; });
+  if (node == no_node) return walk_;
+  if (!graph_.block(node).is_ptwrite) return mismatch(node);
+  take(node, false);
   return walk_;
 }
 
 const Walk& Walker::through_cr3_write() {
   const Address from = walk_.next;
-  PtBlock* block = run_until([](const PtBlock& candidate) { return candidate.writes_cr3; });
-  if (block == nullptr) return walk_;
-  if (block->writes_cr3) {
-    take(*block, false);
+  const NodeId node = run_until([&](NodeId id) { return graph_.block(id).writes_cr3; });
+  if (node == no_node) return walk_;
+  if (graph_.block(node).writes_cr3) {
+    take(node, false, false);
   } else {
     start(from);
   }

@@ -25,6 +25,7 @@ struct Walk {
   bool pops = false;  // it returns from a call made before it
   unsigned outcomes_used = 0;
   Address next = no_address;
+  NodeId node = no_node;  // at `next`, if known
   Need need = Need::nothing;
   GapReason failure = GapReason::none;  // at `next`
 };
@@ -34,17 +35,24 @@ struct Walk {
 // A walk is a start() and then one or more legs, each of which returns the walk so far.
 class Walker {
  public:
-  Walker(const pt::TraceConfig& config, HopTable& hops) : config_(config), hops_(hops) {}
+  Walker(const pt::TraceConfig& config, HopTable& hops, CodeGraph& graph)
+      : config_(config), hops_(hops), graph_(graph) {}
 
   void set_code(CodeCache& user, CodeCache& kernel) { code_ = {&user, &kernel}; }
   CodeCache& code_of(Address address) const { return *code_[address >> 63]; }
 
   // With `return_address`, the walk begins as if it had made the call that returns there.
-  // `way_in` is the hop that led to `from`, if known; it saves a lookup.
-  Walker& start(Address from, HopId way_in = no_hop, Address return_address = no_address);
+
+  Walker& start(Address from, Address return_address = no_address);
 
   // Conditional branches and compressed returns. It can stop before it has used them all.
-  const Walk& by_outcomes(pt::Outcomes outcomes);
+  const Walk& by_outcomes(pt::Outcomes outcomes) { return expect(outcomes).use_outcomes(); }
+  // The same in two parts, between which use_outcomes_in_turn() can do the work.
+  Walker& expect(pt::Outcomes outcomes);
+  const Walk& use_outcomes();
+  // Each walker waits for memory at each branch; side by side, they wait together.
+  static void use_outcomes_in_turn(std::span<Walker*> walkers);
+
   // To the next indirect or far branch, or return, which goes to `target`.
   const Walk& by_tip(Address target);
   // To the instruction that turns tracing off. `target` can be no_address.
@@ -58,25 +66,31 @@ class Walker {
   const Walk& through_cr3_write();
 
  private:
-  PtBlock* next_block();
+  NodeId next_node();
   template <typename Predicate>
-  PtBlock* run_until(Predicate stops_at);
-  PtBlock* run_to_decision();
-  unsigned follow_onward(pt::Outcomes outcomes, unsigned left);
-  void take_conditional(PtBlock& block, bool taken);
-  void link_from(PtHop* hop);
-  void push(PtHop* hop);
-  void take(PtBlock& block, bool taken);
-  void take_to(PtBlock& block, Address target);
+  NodeId run_until(Predicate stops_at);
+  NodeId run_to_decision();
+  bool use_outcome();
+  bool use_outcome_elsewhere(bool taken);
+  void go(Exit exit);
+  void go_to(Exit exit, Address target);
+  void update_next();
+  void leave(NodeId node, bool taken, bool runs_on);
+  void track_calls(NodeId left);
+  void take(NodeId node, bool taken, bool runs_on = true);
+  void take_to(NodeId node, Address target, bool runs_on = true);
+  void take_part(NodeId node, std::uint32_t instructions);
   const Walk& fail(GapReason reason);
-  const Walk& mismatch(PtBlock& block);
+  const Walk& mismatch(NodeId node);
   bool is_filtered_out(Address address) const;
 
   const pt::TraceConfig& config_;
   HopTable& hops_;
+  CodeGraph& graph_;
   std::array<CodeCache*, 2> code_ = {};
   Walk walk_;
-  PtHop* link_ = nullptr;  // the last hop, if it can keep a pointer to the next block
+  std::uint64_t outcomes_ = 0;  // from bit 63 down
+  unsigned outcomes_left_ = 0;
 };
 
 }  // namespace hwtrace::flow

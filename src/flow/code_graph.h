@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+
+#include "flow/hop_table.h"
+
+namespace hwtrace::flow {
+
+// The number of a block in a CodeGraph.
+using NodeId = std::uint32_t;
+inline constexpr NodeId no_node = 0;
+
+struct PtBlock : Block {
+  Address target = no_address;  // of a direct branch
+  bool writes_cr3 = false;      // the last instruction, which PIP binds to
+  bool is_ptwrite = false;      // the last instruction, which PTW binds to
+};
+
+// A way out of a block. Unless it is open, the CodeCache must be asked for it.
+struct Exit {
+  HopId hop;
+  NodeId next;
+};
+inline constexpr Exit no_exit = {no_hop, no_node};
+
+// A Decoder's x86 blocks, of all address spaces, and the ways between them. What a walk through
+// known code reads lies in small arrays of its own, so that a large program fits the CPU's caches.
+class CodeGraph {
+ public:
+  // Of a branch with no target of its own, the first way out that the trace told.
+  struct Told {
+    Exit exit;
+    Address target;
+  };
+  union Exits {
+    std::array<Exit, 2> fixed;  // not taken, and taken
+    Told told;
+  };
+
+  static bool has_told_exit(BranchKind kind) {
+    return kind == BranchKind::ret || kind == BranchKind::indirect_call ||
+           kind == BranchKind::indirect_jump;
+  }
+
+  // Makes all references into the graph invalid.
+  NodeId add(const PtBlock& block) {
+    append(exits_, has_told_exit(block.kind) ? Exits{.told = {no_exit, no_address}}
+                                             : Exits{.fixed = {no_exit, no_exit}});
+    append(kinds_, block.kind);
+    append(extents_, {block.start, static_cast<std::uint32_t>(block.end - block.start)});
+    append(blocks_, &block);
+    return blocks_.size() - 1;
+  }
+  // For a block whose code has changed. It closes the exits that lead there.
+  void drop(NodeId node) { kinds_[node] = dropped; }
+
+  Exits& exits(NodeId node) { return exits_[node]; }
+  bool is_open(Exit exit) const { return kinds_[exit.next] != dropped; }
+  BranchKind kind(NodeId node) const { return kinds_[node]; }
+  Address start(NodeId node) const { return extents_[node].start; }
+  Address end(NodeId node) const { return extents_[node].start + extents_[node].size; }
+  // How much memo the runs from it have used.
+  std::uint32_t& variety(NodeId node) { return extents_[node].variety; }
+  const PtBlock& block(NodeId node) const { return *blocks_[node]; }
+
+ private:
+  static constexpr auto dropped = static_cast<BranchKind>(0xff);
+
+  struct Extent {
+    Address start = no_address;
+    std::uint32_t size = 0;
+    std::uint32_t variety = 0;
+  };
+
+  template <typename T>
+  static void append(LargeVector<T>& items, const T& item) {
+    make_room(items, items.size() + 1);
+    items.push_back(item);
+  }
+
+  // Each begins with an entry for no_node.
+  LargeVector<Exits> exits_ = {Exits()};
+  LargeVector<BranchKind> kinds_ = {dropped};
+  LargeVector<Extent> extents_ = {Extent()};
+  LargeVector<const PtBlock*> blocks_ = {nullptr};
+};
+
+}  // namespace hwtrace::flow
