@@ -111,31 +111,35 @@ inline StepMaker::Stretch StepMaker::stretch_of(flow::Summary summary) {
           static_cast<std::uint32_t>(summary & 0xffff) >> 1, (summary & 1) != 0};
 }
 
-std::size_t StepMaker::summarise(std::span<const flow::Hop* const> hops, flow::Summary* to) {
+std::size_t StepMaker::summarise(std::span<const flow::Hop* const> hops, flow::Summary* to,
+                                 std::uint16_t* last_hops) {
   std::size_t count = 0;
   Stretch open{.notable = true};
-  for (const flow::Hop* hop : hops) {
-    const Stretch next = stretch_of(hop);
+  for (std::size_t hop = 0; hop < hops.size(); ++hop) {
+    const Stretch next = stretch_of(hops[hop]);
     const Stretch joined{open.first, next.notable ? next.last : open.last,
                          open.instructions + next.instructions, next.notable};
     const bool joins = !open.notable && joined.fits_summary();
     open = joins ? joined : next;
     count += joins ? 0 : 1;
     to[count - 1] = open.summary();
+    last_hops[count - 1] = hop;
   }
   return count;
 }
 
 // Which are notable is hard to predict, so each one writes a step and only those keep it.
-template <typename Item>
-void StepMaker::add_stretches(std::span<const Item> items, Nanoseconds time) {
+template <typename Item, typename NextTime>
+void StepMaker::add_stretches(std::span<const Item> items, NextTime next_time) {
   const SiteTable& sites = *sites_;
   while (!items.empty()) {
     const std::size_t count = std::min(items.size(), batch_size_ - step_count_);
     Step* step = steps_ + step_count_;
     const Site* first = run_.first;
     std::uint64_t instructions = run_.instructions;
+    Nanoseconds time = 0;
     for (const Item item : items.first(count)) {
+      time = next_time();
       const Stretch stretch = stretch_of(item);
       const Site* own_first = sites.find(stretch.first);
       const Site* last = sites.find(stretch.last);
@@ -157,12 +161,17 @@ void StepMaker::add_stretches(std::span<const Item> items, Nanoseconds time) {
 }
 
 void StepMaker::on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) {
-  if (!inlined_) return add_stretches(hops, time);
+  if (!inlined_) return add_stretches(hops, [=] { return time; });
   for (const flow::Hop* hop : hops) add_inlined_hop(*hop, time);
 }
 
 void StepMaker::on_summaries(std::span<const flow::Summary> summaries, Nanoseconds time) {
-  add_stretches(summaries, time);
+  add_stretches(summaries, [=] { return time; });
+}
+
+void StepMaker::on_timed_summaries(std::span<const flow::Summary> summaries,
+                                   const Nanoseconds* times) {
+  add_stretches(summaries, [times]() mutable { return *times++; });
 }
 
 const std::vector<StepMaker::InlinedRun>& StepMaker::inlined_runs_of(const flow::Block& block) {

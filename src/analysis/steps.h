@@ -54,6 +54,8 @@ class StepMaker final : public flow::Sink, flow::Summariser {
   void forget_blocks() override;
   flow::Summariser* summariser() override { return inlined_ ? nullptr : this; }
   void on_summaries(std::span<const flow::Summary> summaries, Nanoseconds time) override;
+  void on_timed_summaries(std::span<const flow::Summary> summaries,
+                          const Nanoseconds* times) override;
 
  private:
   // What it keeps of a hop.
@@ -78,13 +80,14 @@ class StepMaker final : public flow::Sink, flow::Summariser {
     std::uint32_t instructions = 0;
   };
 
-  std::size_t summarise(std::span<const flow::Hop* const> hops, flow::Summary* to) override;
+  std::size_t summarise(std::span<const flow::Hop* const> hops, flow::Summary* to,
+                        std::uint16_t* last_hops) override;
   Passage passage_of(const flow::Hop& hop);
   Passage learn(const flow::Hop& hop);
   Stretch stretch_of(const flow::Hop* hop);
   static Stretch stretch_of(flow::Summary summary);
-  template <typename Item>
-  void add_stretches(std::span<const Item> items, Nanoseconds time);
+  template <typename Item, typename NextTime>
+  void add_stretches(std::span<const Item> items, NextTime next_time);
   void add_inlined_hop(const flow::Hop& hop, Nanoseconds time);
   const std::vector<InlinedRun>& inlined_runs_of(const flow::Block& block);
   void add_step(const Step& step);

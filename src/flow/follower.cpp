@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
+#include <numeric>
 
 namespace hwtrace::flow {
 
 namespace {
 
-constexpr unsigned variant_bits = 4;
+constexpr unsigned variant_bits = 5;
 
 }  // namespace
 
@@ -70,7 +71,8 @@ void Follower::choose_code() {
   walker_.set_code(user, kernel);
 
   // Steps differ with these settings, and one memo serves all streams.
-  const Place variant = static_cast<Place>(output_) << 2 | (config_.return_compression ? 2 : 0);
+  const Place variant = static_cast<Place>(output_) << 3 | (keeps_moments_ ? 4 : 0) |
+                        (config_.return_compression ? 2 : 0);
   places_ = {user.version() << variant_bits | variant, kernel.version() << variant_bits | variant};
 }
 
@@ -89,9 +91,23 @@ void Follower::report(Event event) {
 void Follower::flush() {
   const std::size_t count = std::exchange(buffered_, 0);
   if (count == 0 || sink_ == nullptr) return;
+  if (stretch_ != nullptr) return give_with_times(count);
   if (output_ == Output::summaries)
     return sink_->on_summaries({buffer_.items.data(), count}, time_);
   sink_->on_hops({buffer_.hops.data(), count}, time_);
+}
+
+void Follower::give_with_times(std::size_t count) {
+  std::array<Nanoseconds, buffer_room + 1> times;
+  for (std::size_t i = 0; i < count; ++i) times[i] = stretch_->time_at(moments_[i]);
+  if (output_ == Output::summaries)
+    return sink_->on_timed_summaries({buffer_.items.data(), count}, times.data());
+  times[count] = end_of_time;
+  for (std::size_t first = 0, end = 0; first < count; first = end) {
+    while (times[++end] == times[first]) {
+    }
+    sink_->on_hops({&buffer_.hops[first], end - first}, times[first]);
+  }
 }
 
 void Follower::cut(HopId hop) {
@@ -103,15 +119,18 @@ void Follower::cut_last_hop() {
   if (output_ == Output::counts) cut(hop);
 }
 
-std::size_t Follower::list_items(std::span<const HopId> hops, Memo::Item* to) {
+std::size_t Follower::list_items(std::span<const HopId> hops, Memo::Item* to,
+                                 std::uint16_t* last_hops) {
   std::array<const Hop*, Memo::max_step_hops> found;
   std::ranges::transform(hops, found.begin(), [&](HopId hop) {
     __builtin_prefetch(&hops_[hop]);
     return &hops_[hop];
   });
-  if (output_ == Output::summaries) return summariser_->summarise({found.data(), hops.size()}, to);
+  if (output_ == Output::summaries)
+    return summariser_->summarise({found.data(), hops.size()}, to, last_hops);
   static_assert(sizeof(void*) == sizeof(Memo::Item));
   std::memcpy(to, found.data(), hops.size() * sizeof(Memo::Item));
+  std::iota(last_hops, last_hops + hops.size(), 0);
   return hops.size();
 }
 
@@ -126,7 +145,7 @@ Failure Follower::take(const Walk& walk) {
     for (std::span<const HopId> left = walk.hops; !left.empty();) {
       const std::size_t count = std::min(left.size(), Memo::max_step_hops);
       if (buffered_ > buffer_size) flush();
-      buffered_ += list_items(left.first(count), &buffer_.items[buffered_]);
+      buffered_ += list_items(left.first(count), &buffer_.items[buffered_], moments_.data());
       left = left.subspan(count);
     }
   } else {

@@ -26,6 +26,9 @@ struct Failure {
 
 struct Lane;
 
+// What a Follower does with the steps that it takes.
+enum class Pace : std::uint8_t { count_one, count, list, list_with_moments };
+
 // Follows one stream through the code: it holds the IP and the return stack, takes each step from
 // the Memo or else from the Walker, and passes the hops on or counts them.
 class Follower {
@@ -60,6 +63,9 @@ class Follower {
   // Goes on through the memo, adding to it as needed, up to the first thing that is not plain
   // flow. It goes past TIP packets and, while counting, past TIP.PGE and TIP.PGD.
   void take_steps();
+  // The same through a stretch that begins at the cursor, while not counting. Returns how far it
+  // came among the stretch's own tokens, and leaves the cursor's token to the caller.
+  const pt::Token* take_steps(const StampedStretch& stretch);
   // The same for one step, while counting. Returns whether it took one.
   bool take_step();
   // For taking steps outside this class; nothing else may be called between the two.
@@ -90,12 +96,14 @@ class Follower {
   enum class Output : std::uint8_t { counts, hops, summaries };
 
   static constexpr std::size_t buffer_size = 1024;  // it is flushed when it holds more
+  static constexpr std::size_t buffer_room =
+      buffer_size + Memo::max_step_hops + Memo::item_copy_block;
 
-  template <bool Counting, bool Once>
+  template <Pace How>
   class Stepper;
 
   // Returns the key that the memo lacks, if that is what stopped it.
-  template <bool Counting>
+  template <Pace How>
   std::optional<StepKey> take_known_steps();
 
   bool learn(const StepKey& key);
@@ -106,8 +114,9 @@ class Follower {
   bool may_widen(NodeId node) const;
   void charge_wide_run(const Walk& walk);
 
-  // Of at most Memo::max_step_hops. Returns how many it wrote.
-  std::size_t list_items(std::span<const HopId> hops, Memo::Item* to);
+  // Of at most Memo::max_step_hops. Returns how many it wrote, and each one's last hop.
+  std::size_t list_items(std::span<const HopId> hops, Memo::Item* to, std::uint16_t* last_hops);
+  void give_with_times(std::size_t count);
   void choose_code();
 
   PtKnowledge& knowledge_;
@@ -137,11 +146,14 @@ class Follower {
   Summariser* summariser_;
   Output output_;
   Nanoseconds time_ = 0;
+  bool keeps_moments_ = false;
+  const StampedStretch* stretch_ = nullptr;  // while it is in one
   std::size_t buffered_ = 0;
   union {
-    std::array<Memo::Item, buffer_size + Memo::max_step_hops + Memo::item_copy_block> items;
-    std::array<const Hop*, buffer_size + Memo::max_step_hops + Memo::item_copy_block> hops;
+    std::array<Memo::Item, buffer_room> items;
+    std::array<const Hop*, buffer_room> hops;
   } buffer_;
+  std::array<Moment, buffer_room> moments_;
 };
 
 }  // namespace hwtrace::flow

@@ -52,7 +52,16 @@ bool Follower::can_keep(const Walk& walk) const {
 Step& Follower::keep(const StepKey& key, const Walk& walk) {
   if (output_ == Output::counts) return memo_.add_for_counting(key, walk);
   std::array<Memo::Item, Memo::max_step_hops> items;
-  return memo_.add(key, walk, std::span(items).first(list_items(walk.hops, items.data())));
+  std::array<Moment, Memo::max_step_hops> moments;
+  const std::size_t count = list_items(walk.hops, items.data(), moments.data());
+  if (!keeps_moments_) return memo_.add(key, walk, std::span(items).first(count), nullptr);
+  // A hop comes from the first outcome or TIP that is used at its end or later.
+  Moment moment = 0;
+  for (std::size_t item = 0, hop = 0; item < count; moments[item++] = moment) {
+    for (; hop < moments[item]; ++hop)
+      moment += needs_packet(hops_[walk.hops[hop]].block->kind) ? 1 : 0;
+  }
+  return memo_.add(key, walk, std::span(items).first(count), moments.data());
 }
 
 Place Follower::place_after(const Walk& walk) {

@@ -9,7 +9,7 @@ namespace hwtrace::flow {
 using pt::PacketKind;
 
 // Takes the steps that the memo has, for as long as it has them.
-template <bool Counting, bool Once>
+template <Pace How>
 class Follower::Stepper : public Lane {
  public:
   explicit Stepper(Follower& follower)
@@ -18,7 +18,7 @@ class Follower::Stepper : public Lane {
         index_(follower.memo_.index()),
         buffered_(follower.buffered_) {}
 
-  // Takes one step or, unless `Once`, several. Returns false if it cannot go on.
+  // Takes one step or, unless it counts one, several. Returns false if it cannot go on.
   bool take_steps() { return closes() ? take_closed_steps() : take_runs(); }
 
   // Returns the key that the memo lacked, if that is what stopped it.
@@ -30,7 +30,9 @@ class Follower::Stepper : public Lane {
   }
 
  private:
-  static constexpr unsigned narrow = Once ? StepKey::swept : StepKey::few;
+  static constexpr bool counts = How <= Pace::count;
+  static constexpr bool once = How == Pace::count_one;
+  static constexpr unsigned narrow = once ? StepKey::swept : StepKey::few;
   static constexpr unsigned wide = pt::max_outcomes;
 
   const Step& step() const { return index_.steps[last]; }
@@ -38,7 +40,7 @@ class Follower::Stepper : public Lane {
   bool closes() const {
     const unsigned kind =
         static_cast<unsigned>(token->kind) - static_cast<unsigned>(PacketKind::tip);
-    return due() <= narrow && kind < (Counting ? 3 : 1);
+    return due() <= narrow && kind < (counts ? 3 : 1);
   }
 
   // To check a guess later is faster than to wait for a lookup now.
@@ -51,14 +53,14 @@ class Follower::Stepper : public Lane {
 
   // Makes the step the last, and does all but move on.
   bool take(const StepKey& wanted, bool guesses) {
-    if (!Counting && buffered_ > buffer_size) return false;
+    if (!counts && buffered_ > buffer_size) return false;
     const std::size_t number = guesses ? find_follower(wanted) : index_.find(wanted);
     if (number == 0) [[unlikely]] {
       unknown_ = wanted;
       return false;
     }
     last = number;
-    if constexpr (Counting) {
+    if constexpr (counts) {
       ++index_.counts[number];
     } else {
       buffer_items();
@@ -73,9 +75,18 @@ class Follower::Stepper : public Lane {
     do {
       std::memcpy(&follower_.buffer_.items[buffered_ + copied], items.data() + copied,
                   Memo::item_copy_block * sizeof(Memo::Item));
+      if constexpr (How == Pace::list_with_moments) buffer_moments(copied);
       copied += Memo::item_copy_block;
     } while (copied < items.size());
     buffered_ += items.size();
+  }
+
+  void buffer_moments(std::size_t first) {
+    const auto now = static_cast<Moment>(outcome + (token - follower_.stretch_->tips()));
+    auto moments =
+        load<std::array<Moment, Memo::item_copy_block>>(follower_.memo_.moments_of(last) + first);
+    for (Moment& moment : moments) moment += now;
+    store(&follower_.moments_[buffered_ + first], moments);
   }
 
   // What follows a closed step comes from the packets, so the CPU can look up several at once.
@@ -84,7 +95,7 @@ class Follower::Stepper : public Lane {
     do {
       if (!take(StepKey::closed(from, place, outcomes(due()), static_cast<unsigned>(token->kind),
                                 token->value),
-                !Counting)) {
+                !counts)) {
         return false;
       }
       if (step().packets_used == 0) {
@@ -94,9 +105,9 @@ class Follower::Stepper : public Lane {
       }
       outcome = token->outcomes_before;
       from = token->value;
-      if (token++->kind == PacketKind::tip_pgd && Counting) resume_after_disable();
+      if (token++->kind == PacketKind::tip_pgd && counts) resume_after_disable();
       place = follower_.places_[from >> 63];
-    } while (!Once && closes());
+    } while (!once && closes());
     return true;
   }
 
@@ -112,12 +123,12 @@ class Follower::Stepper : public Lane {
   }
 
   bool take_runs() {
-    const bool widens = !Once && (last != 0 ? step().widens : follower_.widens_);
+    const bool widens = !once && (last != 0 ? step().widens : follower_.widens_);
     const std::size_t count = std::min<std::size_t>(due(), widens ? wide : narrow);
-    if (count == 0 || !take(StepKey::run(from, place, outcomes(count)), !Once)) return false;
+    if (count == 0 || !take(StepKey::run(from, place, outcomes(count)), !once)) return false;
     ++serial_steps_;
     go_on_after(step());
-    while (!Once && step().widens && due() >= wide) {
+    while (!once && step().widens && due() >= wide) {
       if (!take(StepKey::run(from, place, outcomes(wide)), true)) return false;
       go_on_after(step());
     }
@@ -157,9 +168,9 @@ void Follower::leave_lane(const Lane& lane) {
   last_hop_ = step.need != Need::enable ? memo_.index().trails[lane.last].last_hop : no_hop;
 }
 
-template <bool Counting>
+template <Pace How>
 HWTRACE_HOT_LOOP std::optional<StepKey> Follower::take_known_steps() {
-  Stepper<Counting, false> stepper(*this);
+  Stepper<How> stepper(*this);
   while (stepper.take_steps()) {
   }
   return stepper.finish();
@@ -169,7 +180,9 @@ void Follower::take_steps() {
   while (memo_.is_useful()) {
     if (memo_.is_untidy()) memo_.tidy();
     const std::optional<StepKey> unknown =
-        output_ == Output::counts ? take_known_steps<true>() : take_known_steps<false>();
+        output_ == Output::counts ? take_known_steps<Pace::count>()
+        : stretch_ == nullptr     ? take_known_steps<Pace::list>()
+                                  : take_known_steps<Pace::list_with_moments>();
     if (unknown) {
       if (!learn(*unknown)) return;
     } else if (buffered_ > buffer_size) {
@@ -180,9 +193,20 @@ void Follower::take_steps() {
   }
 }
 
+const pt::Token* Follower::take_steps(const StampedStretch& stretch) {
+  if (!std::exchange(keeps_moments_, true)) choose_code();
+  flush();
+  stretch_ = &stretch;
+  cursor_.token = stretch.tips();
+  take_steps();
+  flush();
+  stretch_ = nullptr;
+  return cursor_.token;
+}
+
 [[gnu::flatten]] bool Follower::take_step() {
   for (;;) {
-    Stepper<true, true> stepper(*this);
+    Stepper<Pace::count_one> stepper(*this);
     const bool took = stepper.take_steps();
     const std::optional<StepKey> unknown = stepper.finish();
     if (!unknown || memo_.is_untidy() || !learn(*unknown)) return took;

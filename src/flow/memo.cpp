@@ -64,7 +64,7 @@ Memo::Memo(HopTable& hops, std::size_t budget_bytes)
 bool Memo::is_full() const {
   const std::size_t item_bytes =
       (items_.size() + long_calls_.size() + 2 * max_step_hops) * sizeof(Item) +
-      counted_hops_.size() * sizeof(counted_hops_[0]);
+      moments_.size() * sizeof(Moment) + counted_hops_.size() * sizeof(counted_hops_[0]);
   return steps_.size() >= max_steps_ || item_bytes > max_item_bytes_;
 }
 
@@ -112,6 +112,7 @@ void Memo::clear() {
   items_.assign(item_copy_block, 0);
 
   step_counts_.clear();
+  moments_.clear();
   counted_hops_.clear();
   long_calls_.clear();
   return_places_.clear();
@@ -183,10 +184,16 @@ Step& Memo::add_step(const StepKey& key, const Walk& walk, std::size_t first_ite
   return step;
 }
 
-Step& Memo::add(const StepKey& key, const Walk& walk, std::span<const Item> items) {
+Step& Memo::add(const StepKey& key, const Walk& walk, std::span<const Item> items,
+                const Moment* moments) {
   const std::size_t first = items_.size() - item_copy_block;
   make_room(items_, items_.size() + items.size());
   items_.insert(items_.end() - item_copy_block, items.begin(), items.end());
+  if (moments != nullptr) {
+    make_room(moments_, items_.size());
+    moments_.resize(items_.size());
+    std::copy_n(moments, items.size(), moments_.begin() + first);
+  }
   return add_step(key, walk, first, items.size());
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/number_map.h"
+#include "flow/stamped_stretch.h"
 #include "flow/step_key.h"
 #include "flow/walker.h"
 
@@ -89,7 +90,9 @@ class Memo {
   void tidy();
 
   // These two make the index and the lists from before invalid.
-  Step& add(const StepKey& key, const Walk& walk, std::span<const Item> items);
+  // `moments` is null, or has one for each item, counted from the step's start.
+  Step& add(const StepKey& key, const Walk& walk, std::span<const Item> items,
+            const Moment* moments);
   Step& add_for_counting(const StepKey& key, const Walk& walk);
   // Of the steps that begin with the return which ends the block at `address`.
   Place place_of_return(Place code, Address address);
@@ -97,6 +100,7 @@ class Memo {
   std::span<const Item> items_of(std::size_t step) const {
     return {&items_[trails_[step].first_item], trails_[step].item_count};
   }
+  const Moment* moments_of(std::size_t step) const { return &moments_[trails_[step].first_item]; }
   std::span<const Address> calls_of(const Step& step) const;
 
   // Call it for all trace that is decoded.
@@ -127,6 +131,7 @@ class Memo {
   unsigned shift_ = 0;
 
   LargeVector<Item> items_;
+  LargeVector<Moment> moments_;              // of the items, up to the last that has one
   LargeVector<std::uint32_t> counted_hops_;  // in place of items, for steps that count
   std::vector<Address> long_calls_;
   LargeVector<std::uint32_t> step_counts_;

@@ -97,6 +97,11 @@ void PtDecoder::skip_unselected() {
   seek(psb);
 }
 
+// The next time at which more happens than that time passes.
+Nanoseconds PtDecoder::time_limit() const {
+  return std::min({deadline_, until_, now_ < task_.from ? task_.from : end_of_time});
+}
+
 // Timing packets matter only between the last PSB before a deadline and the deadline.
 std::uint64_t PtDecoder::time_unneeded_until() {
   if (task_.with_time) return 0;
@@ -105,8 +110,7 @@ std::uint64_t PtDecoder::time_unneeded_until() {
   const bool one_context =
       task_.scene.contexts_of(task_.part.stream).size() == 1 && !task_.scene.is_emulated();
   if (!clock_.has_tsc() || (rules_.cpu().cr3 != no_address && !one_context)) return 0;
-  const Nanoseconds deadline =
-      std::min({deadline_, until_, now_ < task_.from ? task_.from : end_of_time});
+  const Nanoseconds deadline = time_limit();
   if (deadline == end_of_time) return trace_.size();
   if (std::exchange(quiet_deadline_, deadline) != deadline) {
     quiet_until_ = times_.last_before(deadline, lexer_.offset());
@@ -137,6 +141,7 @@ bool PtDecoder::next_batch() {
   batch_has_time_ = request.with_time;
   lexer_.next(request, batch_);
   cursor = {&batch_, batch_.tokens.data(), 0};
+  next_stretch_ = cursor.token;
   follower_.note_trace_bytes(lexer_.offset() - batch_.offset);
   return true;
 }
@@ -147,13 +152,17 @@ inline void PtDecoder::take_time(const pt::Packet& packet) {
   if (packet.kind == PacketKind::tsc) fresh_tsc_ = packet.value;
 }
 
+inline Nanoseconds PtDecoder::clock_time(Nanoseconds before) const {
+  const Nanoseconds time = task_.stream.time.to_nanoseconds(clock_.ticks() + correction_);
+  return std::min(std::max(before, time), end_of_time - 1);
+}
+
 void PtDecoder::note_time() {
   if (const auto tsc = std::exchange(fresh_tsc_, std::nullopt)) {
     correction_ = times_.correction(*tsc, now_, rules_.latest_cpu());
   }
   if (!clock_.has_tsc()) return;
-  now_ = std::max(now_, task_.stream.time.to_nanoseconds(clock_.ticks() + correction_));
-  now_ = std::min(now_, end_of_time - 1);
+  now_ = clock_time(now_);
   follower_.set_time(now_);
 }
 
@@ -231,6 +240,38 @@ inline void PtDecoder::step_without_memo() {
   }
 }
 
+inline bool PtDecoder::is_at_dense_stamps() {
+  const BatchCursor& cursor = follower_.cursor();
+  return cursor.token->kind == PacketKind::cyc && cursor.token >= next_stretch_ &&
+         cursor.outcomes_due() == 0 && task_.with_time && clock_.has_tsc() && !fresh_tsc_ &&
+         rules_.is_plain() && rules_.following() && memo_.is_useful();
+}
+
+void PtDecoder::take_stamped_steps() {
+  BatchCursor& cursor = follower_.cursor();
+  const pt::Token* token = cursor.token;
+  const pt::Clock clock_before = clock_;
+  stretch_.fill(token, now_, time_limit(), [this, time = now_](const pt::Token& stamp) mutable {
+    clock_.apply({.kind = stamp.kind, .value = stamp.value});
+    return time = clock_time(time);
+  });
+  next_stretch_ = stretch_.scanned_end();
+  const pt::Token* tip = follower_.take_steps(stretch_);
+  if (tip->kind == PacketKind::pad && cursor.outcomes_due() == 0) {
+    cursor.token = stretch_.end();
+    return follower_.set_time(now_ = stretch_.end_time());
+  }
+  // Something in it is not plain flow, so the clock must stop there.
+  clock_ = clock_before;
+  for (std::ptrdiff_t tips = tip - stretch_.tips(); token != stretch_.end(); ++token) {
+    if (token->kind == PacketKind::tip ? tips-- == 0 : token->outcomes_before > cursor.outcome)
+      break;
+    clock_.apply({.kind = token->kind, .value = token->value});
+    if (token->kind != PacketKind::tip) note_time();
+  }
+  cursor.token = token;
+}
+
 Nanoseconds PtDecoder::advance(Nanoseconds until) {
   if (done_) return end_of_time;
   // Another stream may have taken the sink, and the shared code, elsewhere.
@@ -240,7 +281,7 @@ Nanoseconds PtDecoder::advance(Nanoseconds until) {
   while (!done_ && now_ < until) {
     keep_up_with_time();
     if (rules_.is_plain()) follower_.take_steps();
-    step_without_memo();
+    is_at_dense_stamps() ? take_stamped_steps() : step_without_memo();
   }
   follower_.flush();
   return done_ ? end_of_time : now_;

@@ -46,6 +46,10 @@ class PtDecoder final : public StreamDecoder {
   void take_tokens();
   void take_time(const pt::Packet& packet);
   void note_time();
+  Nanoseconds clock_time(Nanoseconds before) const;
+  Nanoseconds time_limit() const;
+  bool is_at_dense_stamps();
+  void take_stamped_steps();
   void locate();
   void skip_unselected();
   void pass_boundaries();
@@ -63,6 +67,8 @@ class PtDecoder final : public StreamDecoder {
   pt::Clock clock_;
   pt::Batch batch_;
   bool batch_has_time_ = true;
+  StampedStretch stretch_;
+  const pt::Token* next_stretch_ = nullptr;  // none begins before it
   const Memo& memo_;
 
   std::uint64_t range_end_ = 0;  // where the lexer stops: at a loss, or the end of the stream

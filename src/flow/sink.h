@@ -69,8 +69,10 @@ class Summariser {
  public:
   virtual ~Summariser() = default;
 
-  // Writes no more summaries than there are hops, and returns their number.
-  virtual std::size_t summarise(std::span<const Hop* const> hops, Summary* to) = 0;
+  // Writes no more summaries than there are hops, and returns their number. For each, `last_hops`
+  // gets the index of the last hop that it stands for.
+  virtual std::size_t summarise(std::span<const Hop* const> hops, Summary* to,
+                                std::uint16_t* last_hops) = 0;
 };
 
 // Receives the flow in order. Times are 0 in a stream that has none, and never go back in one.
@@ -90,6 +92,10 @@ class Sink {
   // If it has one, a decoder may give its summaries in place of hops.
   virtual Summariser* summariser() { return nullptr; }
   virtual void on_summaries(std::span<const Summary> /*summaries*/, Nanoseconds /*time*/) {}
+  // The same with a time for each.
+  virtual void on_timed_summaries(std::span<const Summary> summaries, const Nanoseconds* times) {
+    for (const Summary& summary : summaries) on_summaries({&summary, 1}, *times++);
+  }
 };
 
 struct HopCount {

@@ -35,6 +35,13 @@ void SelectingSink::on_summaries(std::span<const Summary> summaries, Nanoseconds
   if (admit(time)) next_.on_summaries(summaries, time);
 }
 
+void SelectingSink::on_timed_summaries(std::span<const Summary> summaries,
+                                       const Nanoseconds* times) {
+  if (times[summaries.size() - 1] < to_ && admit(times[0]))
+    return next_.on_timed_summaries(summaries, times);
+  Sink::on_timed_summaries(summaries, times);
+}
+
 void SelectingSink::on_event(const Event& event) {
   if (admit(event.time)) next_.on_event(event);
 }

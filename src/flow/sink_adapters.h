@@ -19,6 +19,7 @@ class SelectingSink final : public Sink {
   void on_event(const Event& event) override;
   Summariser* summariser() override { return next_.summariser(); }
   void on_summaries(std::span<const Summary> summaries, Nanoseconds time) override;
+  void on_timed_summaries(std::span<const Summary> summaries, const Nanoseconds* times) override;
   bool is_selected() const { return selected_; }
 
  private:

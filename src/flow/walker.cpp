@@ -9,10 +9,6 @@ namespace {
 // Blocks that may run on end without a packet.
 constexpr std::size_t max_silent_blocks = 16384;
 
-bool needs_packet(BranchKind kind) {
-  return kind != BranchKind::none && kind != BranchKind::jump && kind != BranchKind::call;
-}
-
 bool is_direct(BranchKind kind) { return kind == BranchKind::jump || kind == BranchKind::call; }
 
 // How many instructions of `block` come before `address`, if one of them begins there.

@@ -9,6 +9,10 @@
 
 namespace hwtrace::flow {
 
+constexpr bool needs_packet(BranchKind kind) {
+  return kind != BranchKind::none && kind != BranchKind::jump && kind != BranchKind::call;
+}
+
 // What the flow waits for after a walk.
 enum class Need : std::uint8_t {
   nothing,

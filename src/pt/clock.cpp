@@ -5,18 +5,16 @@
 
 namespace hwtrace::pt {
 
-void Clock::apply(const Packet& packet) {
-  switch (packet.kind) {
-    case PacketKind::cyc:
-      return on_cyc(packet.value);
+void Clock::apply_other(PacketKind kind, std::uint64_t value, std::uint32_t extra) {
+  switch (kind) {
     case PacketKind::mtc:
-      return on_mtc(packet.value << config_.mtc_period);
+      return on_mtc(value << config_.mtc_period);
     case PacketKind::tsc:
-      return on_tsc(packet.value);
+      return on_tsc(value);
     case PacketKind::tma:
-      return on_tma(packet.value, packet.extra);
+      return on_tma(value, extra);
     case PacketKind::cbr:
-      return on_cbr(packet.value);
+      return on_cbr(value);
     case PacketKind::psb:
       in_psb_ = psb_since_mtc_ = true;
       return;
@@ -71,20 +69,6 @@ void Clock::on_mtc(std::uint32_t ctc) {
   estimated_ = 0;
   // From the anchor, so that a ratio with a fraction does not add up rounding errors.
   ticks_ = exact_ = anchor_ + crystal_to_ticks(crystal_);
-}
-
-void Clock::on_cyc(std::uint64_t cycles) {
-  measurement_.cycles_since_ctc += cycles;
-  measurement_.cycles_since_tsc += cycles;
-  cyc_since_mtc_ = true;
-  if (rate_ == 0) return;
-  if (estimated_ == 0 && ctc_ != ctc_at_cyc_) {
-    // Under a CYC threshold the count can span MTC periods, whose time is already added.
-    const Ticks added = crystal_to_ticks((ctc_ - ctc_at_cyc_) & ctc_mask());
-    cycles -= std::min(cycles, (added << rate_shift) / rate_);
-  }
-  estimated_ += cycles * rate_ >> rate_shift;
-  ticks_ = exact_ + estimated_;
 }
 
 void Clock::on_cbr(std::uint64_t ratio) {

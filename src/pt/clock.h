@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "pt/config.h"
@@ -19,7 +20,10 @@ class Clock {
   Clock(const ClockConfig& config, Errata errata) : config_(config), skl168_(errata.skl168) {}
 
   // Takes any packet; also needs PSB, PSBEND and OVF.
-  void apply(const Packet& packet);
+  void apply(const Packet& packet) {
+    packet.kind == PacketKind::cyc ? on_cyc(packet.value)
+                                   : apply_other(packet.kind, packet.value, packet.extra);
+  }
   // Call it when MTC or CYC packets were skipped.
   void forget_cycles() { measurement_ = {}; }
 
@@ -37,6 +41,7 @@ class Clock {
     std::uint64_t cycles_since_tsc = 0;
   };
 
+  void apply_other(PacketKind kind, std::uint64_t value, std::uint32_t extra);
   void on_tsc(Ticks tsc);
   void on_tma(std::uint32_t ctc, std::uint32_t fast_counter);
   void on_mtc(std::uint32_t ctc);
@@ -64,5 +69,19 @@ class Clock {
   std::uint64_t rate_ = 0;
   Measurement measurement_;
 };
+
+inline void Clock::on_cyc(std::uint64_t cycles) {
+  measurement_.cycles_since_ctc += cycles;
+  measurement_.cycles_since_tsc += cycles;
+  cyc_since_mtc_ = true;
+  if (rate_ == 0) return;
+  if (estimated_ == 0 && ctc_ != ctc_at_cyc_) {
+    // Under a CYC threshold the count can span MTC periods, whose time is already added.
+    const Ticks added = crystal_to_ticks((ctc_ - ctc_at_cyc_) & ctc_mask());
+    cycles -= std::min(cycles, (added << rate_shift) / rate_);
+  }
+  estimated_ += cycles * rate_ >> rate_shift;
+  ticks_ = exact_ + estimated_;
+}
 
 }  // namespace hwtrace::pt
