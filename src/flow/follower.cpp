@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
+
 #include <numeric>
 
 namespace hwtrace::flow {
@@ -149,7 +149,7 @@ Failure Follower::take(const Walk& walk) {
       left = left.subspan(count);
     }
   } else {
-    hops_.count(walk.hops, std::identity(), [](HopId) { return 1; });
+    for (const HopId hop : walk.hops) hops_.count(hop, 1);
   }
   if (!walk.hops.empty()) last_hop_ = walk.hops.back();
   returns_.apply(walk.calls, walk.pops);

@@ -38,9 +38,10 @@ class Follower::Stepper : public Lane {
   const Step& step() const { return index_.steps[last]; }
 
   bool closes() const {
-    const unsigned kind =
-        static_cast<unsigned>(token->kind) - static_cast<unsigned>(PacketKind::tip);
-    return due() <= narrow && kind < (counts ? 3 : 1);
+    if (due() > narrow) return false;
+    if (token->kind == PacketKind::tip) [[likely]]
+      return true;
+    return counts && (token->kind == PacketKind::tip_pgd || token->kind == PacketKind::tip_pge);
   }
 
   // To check a guess later is faster than to wait for a lookup now.
@@ -93,21 +94,36 @@ class Follower::Stepper : public Lane {
   // Where their items must be copied too, guessing is faster still.
   bool take_closed_steps() {
     do {
-      if (!take(StepKey::closed(from, place, outcomes(due()), static_cast<unsigned>(token->kind),
-                                token->value),
-                !counts)) {
-        return false;
+      bool took = false;
+      if (!counts || token->kind == PacketKind::tip) [[likely]] {
+        took = take_closed_step<PacketKind::tip>();
+      } else {
+        took = token->kind == PacketKind::tip_pgd ? take_closed_step<PacketKind::tip_pgd>()
+                                                  : take_closed_step<PacketKind::tip_pge>();
       }
-      if (step().packets_used == 0) {
-        ++serial_steps_;
-        go_on_after(step());
-        continue;
-      }
-      outcome = token->outcomes_before;
-      from = token->value;
-      if (token++->kind == PacketKind::tip_pgd && counts) resume_after_disable();
-      place = follower_.places_[from >> 63];
+      if (!took) return false;
     } while (!once && closes());
+    return true;
+  }
+
+  template <PacketKind Kind>
+  bool take_closed_step() {
+    if (!take(StepKey::closed(from, place, outcomes(due()), static_cast<unsigned>(Kind),
+                              token->value),
+              !counts))
+      return false;
+    if (Kind == PacketKind::tip && step().goes_straight) [[likely]] {
+      outcome = token->outcomes_before;
+      from = token++->value;
+    } else if (step().packets_used == 0) {
+      ++serial_steps_;
+      go_on_after(step());
+    } else {
+      outcome = token->outcomes_before;
+      from = token++->value;
+      if (Kind == PacketKind::tip_pgd) resume_after_disable();
+      place = follower_.places_[from >> 63];
+    }
     return true;
   }
 
@@ -115,8 +131,10 @@ class Follower::Stepper : public Lane {
   // lookup.
   void resume_after_disable() {
     const pt::Token* next = token;
-    if (next->kind == PacketKind::cbr && next->value == follower_.ratio_) ++next;
-    if (next->kind == PacketKind::mode_exec && next->value == follower_.mode_) ++next;
+    if (next->kind != PacketKind::tip_pge) {
+      if (next->kind == PacketKind::cbr && next->value == follower_.ratio_) ++next;
+      if (next->kind == PacketKind::mode_exec && next->value == follower_.mode_) ++next;
+    }
     from = next->kind == PacketKind::tip_pge && next->outcomes_before == outcome ? next->value
                                                                                  : no_address;
     if (from != no_address) token = next + 1;

@@ -22,18 +22,7 @@ class HopTable {
   PtHop& operator[](HopId id) const { return *hops_[id]; }
   std::size_t size() const { return size_; }
 
-  // Adds executions_of(item) to the hop hop_of(item), for each of `items`.
-  template <typename Items, typename HopOf, typename ExecutionsOf>
-  void count(const Items& items, HopOf hop_of, ExecutionsOf executions_of) {
-    HopId* counted = counted_.data() + counted_size_;
-    std::uint64_t* executions = executions_.data();
-    for (const auto item : items) {
-      const HopId id = *counted = hop_of(item);
-      counted += executions[id] == 0 ? 1 : 0;
-      executions[id] += executions_of(item);
-    }
-    counted_size_ = counted - counted_.data();
-  }
+  void count(HopId id, std::uint64_t executions) { executions_[id] += executions; }
   // Of the executions, those that did not run on at the hop's target.
   void cut(HopId id, std::uint64_t executions) { cuts_[id] += executions; }
   // Gives all counts, and resets them.
@@ -45,8 +34,7 @@ class HopTable {
 
   LargeVector<std::uint64_t> executions_;
   LargeVector<std::uint64_t> cuts_;
-  LargeVector<HopId> counted_;
-  std::size_t counted_size_ = 0;
+
   LargeVector<HopCount> counts_;
 };
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstring>
-
 #include "flow/follower.h"
 
 // Shifts by a variable count are a good part of the hot loops, and cheaper with BMI2. A resolver
@@ -26,12 +24,12 @@ struct Lane {
   void change_stack(const Step& step, const Memo& memo) {
     const std::ptrdiff_t changed = depth + step.simple_depth_change;
     if (static_cast<std::size_t>(changed) < ReturnStack::crowded) [[likely]] {
-      std::memcpy(returns->above(depth), step.calls.data(), sizeof step.calls);
+      step.write_calls(returns->above(depth));
       depth = changed;
       return;
     }
     returns->size = depth;
-    returns->apply(memo.calls_of(step), step.depth_change < 0);
+    memo.change_stack(step, *returns);
     depth = step.need == Need::return_address ? depth - 1 : returns->size;
   }
 

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 #include <bit>
-#include <functional>
+
 #include <numeric>
 
-#include "flow/return_stack.h"
+#include "base/nonzero.h"
 
 namespace hwtrace::flow {
 namespace {
 
 constexpr std::size_t first_capacity = 512;
-constexpr std::size_t count_scan_block = 32;
+
 // No step runs more often than there are outcomes and packets: at most 6 for each byte.
 constexpr std::size_t bytes_per_count_flush = std::size_t{1} << 28;
 
@@ -169,9 +169,12 @@ Step& Memo::add_step(const StepKey& key, const Walk& walk, std::size_t first_ite
                                .need = walk.need});
   trails_.push_back({.last_hop = walk.hops.empty() ? no_hop : walk.hops.back(),
                      .first_item = static_cast<std::uint32_t>(first_item),
-                     .item_count = static_cast<std::uint32_t>(item_count)});
+                     .item_count = static_cast<std::uint16_t>(item_count),
+                     .is_cut = walk.need == Need::enable});
 
-  const bool is_simple = step.depth_change <= Step::inline_calls;
+  const bool is_simple =
+      step.depth_change <= Step::inline_calls &&
+      std::ranges::all_of(calls, [&](Address call) { return (call ^ key.from) >> 32 == 0; });
   step.simple_depth_change = is_simple ? step.depth_change : ReturnStack::crowded;
   if (is_simple) {
     std::ranges::copy(calls, step.calls.begin());
@@ -216,9 +219,13 @@ Place Memo::place_of_return(Place code, Address address) {
   return return_places_.try_emplace({code, address}, 2 * return_places_.size() + 1).first->second;
 }
 
-std::span<const Address> Memo::calls_of(const Step& step) const {
+void Memo::change_stack(const Step& step, ReturnStack& returns) const {
+  std::array<Address, Step::inline_calls> calls;
+  step.write_calls(calls.data());
+  const bool is_simple = step.simple_depth_change == step.depth_change;
   const std::size_t count = std::max<int>(step.depth_change, 0);
-  return {count > Step::inline_calls ? &long_calls_[step.calls[0]] : step.calls.data(), count};
+  returns.apply({is_simple ? calls.data() : &long_calls_[step.calls[0]], count},
+                step.depth_change < 0);
 }
 
 void Memo::note_trace_bytes(std::size_t bytes) {
@@ -233,22 +240,17 @@ void Memo::note_trace_bytes(std::size_t bytes) {
 }
 
 inline void Memo::add_to_hops(std::size_t step, std::uint64_t executions) {
-  hops_.count(
-      std::span(counted_hops_).subspan(trails_[step].first_item, trails_[step].item_count),
-      [](std::uint32_t hop) { return hop % once; },
-      [&](std::uint32_t hop) { return executions * (hop / once); });
-  if (steps_[step].need == Need::enable) hops_.cut(trails_[step].last_hop, executions);
+  const StepTrail& trail = trails_[step];
+  for (const std::uint32_t hop :
+       std::span(counted_hops_).subspan(trail.first_item, trail.item_count))
+    hops_.count(hop % once, executions * (hop / once));
+  if (trail.is_cut) hops_.cut(trail.last_hop, executions);
 }
 
 void Memo::move_counts_to_hops() {
-  for (std::size_t block = 0; block < steps_.size(); block += count_scan_block) {
-    // Most steps of a long-lived memo have not run, and a loop with no exit tells that fastest.
-    const auto counts = std::span(step_counts_).subspan(block).first<count_scan_block>();
-    if (std::reduce(counts.begin(), counts.end(), 0U, std::bit_or()) == 0) continue;
-    for (std::size_t i = 0; i < count_scan_block; ++i) {
-      if (counts[i] != 0) add_to_hops(block + i, std::exchange(counts[i], 0));
-    }
-  }
+  for_each_nonzero(std::span(step_counts_), steps_.size(), [&](std::size_t step) {
+    add_to_hops(step, std::exchange(step_counts_[step], 0));
+  });
   counted_from_ = trace_bytes_;
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/number_map.h"
+#include "flow/return_stack.h"
 #include "flow/stamped_stretch.h"
 #include "flow/step_key.h"
 #include "flow/walker.h"
@@ -11,11 +12,22 @@ namespace hwtrace::flow {
 
 // A walk, kept so that it need not be walked again. It fills one cache line.
 struct alignas(64) Step {
-  static constexpr int inline_calls = 2;
+  static constexpr int inline_calls = 4;
+
+  // Writes `inline_calls` addresses, whether it has so many or not.
+  void write_calls(Address* to) const {
+    using Halves [[gnu::vector_size(sizeof(Address) * inline_calls / 2)]] = std::uint32_t;
+    const auto lower = load<Halves>(calls.data());
+    const Halves upper = Halves{} + load<std::uint32_t>(bytes_of(key.from).data() + 4);
+    store(to, __builtin_shufflevector(lower, upper, 0, 4, 1, 5));
+    store(to + 2, __builtin_shufflevector(lower, upper, 2, 6, 3, 7));
+  }
 
   StepKey key;
 
-  std::array<Address, inline_calls> calls = {};  // if there are more, [0] says where they are
+  // Return addresses, without the upper half that they share with `key.from`. If they do not fit,
+  // [0] says where they are.
+  std::array<std::uint32_t, inline_calls> calls = {};
   Address next = no_address;
   Place next_place = no_place;  // none if it is not of the same code, or no step can follow
   std::uint32_t chain = 0;      // the next step in its bucket
@@ -26,6 +38,7 @@ struct alignas(64) Step {
   std::uint8_t outcomes_used = 0;
   std::uint8_t packets_used = 0;
   std::int8_t return_mask = 0;  // all ones if it stops at a return
+  bool goes_straight = false;   // it uses its packet, and the next step has the same place
   Need need : 2 = Need::nothing;
 
   bool widens : 1 = false;  // the next run should have as many outcomes as a key can
@@ -37,7 +50,8 @@ struct StepTrail {
   HopId last_hop = no_hop;     // if something can yet cut in after it
   std::uint32_t follower = 0;  // the step that came next last time
   std::uint32_t first_item = 0;
-  std::uint32_t item_count = 0;
+  std::uint16_t item_count = 0;
+  bool is_cut = false;  // tracing stops after it
 };
 
 // Finds steps. It is a few values that a hot loop can keep in registers.
@@ -101,7 +115,8 @@ class Memo {
     return {&items_[trails_[step].first_item], trails_[step].item_count};
   }
   const Moment* moments_of(std::size_t step) const { return &moments_[trails_[step].first_item]; }
-  std::span<const Address> calls_of(const Step& step) const;
+  // For any step, but slower than what a Lane does for a simple one.
+  void change_stack(const Step& step, ReturnStack& returns) const;
 
   // Call it for all trace that is decoded.
   void note_trace_bytes(std::size_t bytes);
