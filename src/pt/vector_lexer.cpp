@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "pt/common_tokens.h"
 #include "pt/plain_packets.h"
 
 // Highway 1.0 does not ask for the 512-bit registers that Clang 18 made a feature of their own.
@@ -42,7 +43,6 @@ using PerByte = std::array<T, Batch::max_bytes + 2 * vector_block_bytes>;
 
 // What each pass leaves for the next.
 struct Scratch {
-  alignas(64) PerByte<std::uint8_t> sizes;
   // From each byte on: the packets that begin in the lane's two halves, and the way out of it.
   alignas(64) PerByte<std::uint8_t> passed_low;
   alignas(64) PerByte<std::uint8_t> passed_high;
@@ -53,7 +53,7 @@ struct Scratch {
   alignas(64) PerByte<std::uint16_t> token_offsets;
   std::array<std::uint64_t, max_blocks> tnt_masks;
   std::array<std::uint64_t, max_blocks> token_masks;
-  std::array<std::uint64_t, max_blocks> tnts_before_block;
+  std::array<std::uint64_t, max_blocks> tnts_through_block;
   std::size_t tnt_count;
   std::size_t token_count;
 };
@@ -86,13 +86,11 @@ HWY_INLINE ByteVector lookup(const Table& table, ByteVector nibbles) {
 
 // The size of the packet that would begin at each byte. It is a guess for rare packets, which
 // lex_blocks() checks.
-HWY_INLINE ByteVector packet_sizes(const std::uint8_t* at) {
+HWY_INLINE ByteVector packet_sizes(ByteVector first, ByteVector second) {
   alignas(16) static constexpr Table ip_sizes = {1, 1, 3, 3, 5, 5, 7, 7, 7, 7, 1, 1, 9, 9, 1, 1};
   alignas(16) static constexpr Table x9_sizes = {1, 8, 1, 1, 1, 2, 1, 1, 1, 2, 1, 1, 1, 3, 1, 1};
   alignas(16) static constexpr Table extended_sizes = {4,  6, 2, 10, 8, 11, 2, 7,
                                                        16, 6, 8, 10, 7, 1,  2, 2};
-  const ByteVector first = hn::LoadU(d8, at);
-  const ByteVector second = hn::LoadU(d8, at + 1);
   const ByteVector high = high_nibble(first);
   ByteVector sizes = hn::IfThenElse(matches<3, 1>(first), lookup(ip_sizes, high), splat<1>());
   sizes = hn::IfThenElse(matches<15, 9>(first), lookup(x9_sizes, high), sizes);
@@ -104,13 +102,17 @@ HWY_INLINE ByteVector packet_sizes(const std::uint8_t* at) {
   return hn::IfThenElse(hn::Eq(first, splat<2>()), extended, sizes);
 }
 
+HWY_INLINE std::size_t guessed_size(const std::uint8_t* at) {
+  return hn::GetLane(packet_sizes(hn::Set(d8, at[0]), hn::Set(d8, at[1])));
+}
+
 HWY_INLINE void double_pointers(const std::uint8_t* bytes, std::size_t at, Scratch& scratch) {
   // With this bias, a position past its lane has bit 7 set, which makes a lookup give 0.
   constexpr std::uint8_t bias = 0x70;
   alignas(16) static constexpr Table first_half = {1, 2, 4, 8, 16, 32, 64, 128};
   alignas(16) static constexpr Table second_half = {0, 0, 0, 0, 0,  0,  0,  0,
                                                     1, 2, 4, 8, 16, 32, 64, 128};
-  const ByteVector sizes = packet_sizes(bytes + at);
+  const ByteVector sizes = packet_sizes(hn::LoadU(d8, bytes + at), hn::LoadU(d8, bytes + at + 1));
   ByteVector next = hn::Add(hn::Add(low_nibble(hn::Iota(d8, 0)), splat<bias>()), sizes);
   ByteVector low = hn::LoadDup128(d8, first_half.data());
   ByteVector high = hn::LoadDup128(d8, second_half.data());
@@ -122,7 +124,7 @@ HWY_INLINE void double_pointers(const std::uint8_t* bytes, std::size_t at, Scrat
     high = hn::Or(high, hn::TableLookupBytesOr0(high, index));
     next = hn::Max(next, hn::TableLookupBytesOr0(next, index));
   }
-  hn::Store(sizes, d8, &scratch.sizes[at]);
+
   hn::Store(low_nibble(next), d8, &scratch.exits[at]);
   hn::Store(low, d8, &scratch.passed_low[at]);
   hn::Store(high, d8, &scratch.passed_high[at]);
@@ -169,10 +171,13 @@ HWY_INLINE ByteMask packet_starts(std::size_t at, const Scratch& scratch) {
 HWY_INLINE ByteMask is_plain_cycle_packet(const std::uint8_t* at) {
   const ByteVector first = hn::LoadU(d8, at);
   const ByteVector second = hn::LoadU(d8, at + 1);
-  const ByteMask may_go_on = hn::Or(hn::TestBit(second, splat<1>()), hn::Eq(second, splat<2>()));
-  const ByteMask unusual = hn::And(hn::And(hn::TestBit(first, splat<4>()), may_go_on),
-                                   hn::TestBit(hn::LoadU(d8, at + 2), splat<1>()));
-  return hn::Or(hn::AndNot(unusual, matches<3, 3>(first)), hn::Eq(first, splat<0x59>()));
+  // Bit 0 of each says whether the CYC goes on after that byte.
+  const hn::Repartition<std::uint16_t, ByteTag> d16;
+  const ByteVector after_first = hn::BitCast(d8, hn::ShiftRight<2>(hn::BitCast(d16, first)));
+  const ByteVector after_second = hn::Or(second, hn::VecFromMask(d8, hn::Eq(second, splat<2>())));
+  const ByteVector unusual = hn::And(hn::And(after_first, after_second), hn::LoadU(d8, at + 2));
+  return hn::Or(matches<3, 3>(hn::AndNot(hn::And(unusual, splat<1>()), first)),
+                hn::Eq(first, splat<0x59>()));
 }
 
 HWY_INLINE std::uint64_t bits_of(ByteMask mask) {
@@ -264,11 +269,12 @@ HWY_INLINE void sort_packets(Bytes bytes, bool with_time, Scratch& scratch) {
   for (std::size_t block = 0; block < bytes.size(); block += vector_block_bytes) {
     const std::uint64_t& tnts = scratch.tnt_masks[block / vector_block_bytes];
     const std::uint64_t& tokens = scratch.token_masks[block / vector_block_bytes];
-    scratch.tnts_before_block[block / vector_block_bytes] = tnt_count;
+
     gather_bytes(&bytes[block], tnts, &scratch.tnts[tnt_count]);
     gather_offsets(block, tokens, &scratch.token_offsets[token_count]);
     tnt_count += hwy::PopCount(tnts);
     token_count += hwy::PopCount(tokens);
+    scratch.tnts_through_block[block / vector_block_bytes] = tnt_count;
   }
   scratch.tnt_count = tnt_count;
   scratch.token_count = token_count;
@@ -330,70 +336,61 @@ HWY_INLINE void write_outcomes(Outcomes carried, Scratch& scratch, Batch& batch)
   }
 }
 
-// packet_address() without branches, by header byte, for the packets that give an IP.
-struct IpRules {
-  std::array<std::uint16_t, 256> kind_and_size;  // as a Token begins; 0 for other packets
-  std::array<std::uint8_t, 256> sign_shift;
-  std::array<std::uint64_t, 256> kept_bits;  // of the last IP
-};
-
-constexpr IpRules ip_rules = [] {
-  IpRules rules{};
-  for (unsigned header = 0; header < rules.kept_bits.size(); ++header) {
-    const Packet packet{.kind = ip_packet_kind(header), .extra = header >> 5};
-    const unsigned payload_size = ip_payload_sizes[packet.extra];
-    if (packet.kind == PacketKind::invalid || payload_size == 0) continue;
-    rules.kind_and_size[header] = static_cast<unsigned>(packet.kind) | (1 + payload_size) << 8;
-    rules.sign_shift[header] = packet.extra == 3 ? 16 : 0;
-    rules.kept_bits[header] = packet_address(packet, ~Address{0});
+// Returns where the next packet begins.
+template <bool WithCycles>
+HWY_NOINLINE std::size_t write_tokens(const std::uint8_t* bytes, std::size_t end,
+                                      const Scratch& scratch, bool with_time, PacketParser parser,
+                                      Address& last_ip, Batch& batch) {
+  Token* token = batch.tokens.data();
+  std::size_t others = 0;
+  Address ip = last_ip;
+  const std::uint16_t* offset = scratch.token_offsets.data();
+  for (const std::uint16_t* last = offset + scratch.token_count; offset != last; ++offset) {
+    const std::size_t at = *offset;
+    const std::size_t block = at / vector_block_bytes;
+    const std::size_t later_tnts =
+        hwy::PopCount(scratch.tnt_masks[block] >> at % vector_block_bytes);
+    token->outcomes_before =
+        scratch.outcomes_before_tnt[scratch.tnts_through_block[block] - later_tnts];
+    token->offset = at;
+    if (HWY_LIKELY(fill_common_token<WithCycles>(bytes + at, ip, *token))) {
+      ++token;
+    } else if (const auto plain = parse_plain_packet(bytes + at)) {
+      token += fill_token(*plain, with_time, ip, *token, batch, others);
+    } else {
+      const Packet packet = parser.parse({bytes + at, max_packet_size});
+      if (packet.size != guessed_size(bytes + at) || packet.kind == PacketKind::tnt64 ||
+          parser.in_block()) {
+        token->kind = PacketKind::pad;
+        token->value = 0;
+        last_ip = ip;
+        return at;
+      }
+      token += fill_token(packet, with_time, ip, *token, batch, others);
+    }
   }
-  return rules;
-}();
+  *token = {PacketKind::pad, 0, static_cast<std::uint16_t>(end),
+            scratch.outcomes_before_tnt[scratch.tnt_count]};
+  last_ip = ip;
+  return end;
+}
+
+HWY_INLINE bool begins_with_cycles(Bytes bytes, const Scratch& scratch) {
+  constexpr std::size_t sample = 4;
+  const auto offsets =
+      std::span(scratch.token_offsets).first(std::min(scratch.token_count, sample));
+  return std::ranges::any_of(offsets, [&](std::size_t at) { return (bytes[at] & 3) == 3; });
+}
 
 std::size_t lex_blocks(Bytes bytes, const Lexer::Request& request, PacketParser parser,
                        Address& last_ip, Batch& batch) {
   Scratch scratch;
-  const std::size_t overhang = find_entries(bytes, scratch);
+  const std::size_t end = bytes.size() + find_entries(bytes, scratch);
   sort_packets(bytes, request.with_time, scratch);
   write_outcomes(request.carried, scratch, batch);
-
-  Token* token = batch.tokens.data();
-  std::size_t others = 0;
-  Address ip = last_ip;
-  for (const std::size_t at : std::span(scratch.token_offsets.data(), scratch.token_count)) {
-    const std::size_t block = at / vector_block_bytes;
-    const std::size_t earlier_tnts =
-        hwy::PopCount(scratch.tnt_masks[block] << (~at % vector_block_bytes));
-    token->outcomes_before =
-        scratch.outcomes_before_tnt[scratch.tnts_before_block[block] + earlier_tnts];
-    token->offset = at;
-    const std::size_t header = bytes[at];
-    if (HWY_LIKELY(ip_rules.kind_and_size[header] != 0)) {
-      const unsigned shift = ip_rules.sign_shift[header];
-      const Address payload =
-          static_cast<std::int64_t>(load<std::uint64_t>(&bytes[at] + 1) << shift) >> shift;
-      ip = (ip & ip_rules.kept_bits[header]) | (payload & ~ip_rules.kept_bits[header]);
-      store(token, ip_rules.kind_and_size[header]);
-      token++->value = ip;
-      continue;
-    }
-    if (const auto plain = parse_plain_packet(&bytes[at])) {
-      token += fill_token(*plain, request.with_time, ip, *token, batch, others);
-      continue;
-    }
-    const Packet packet = parser.parse({&bytes[at], max_packet_size});
-    if (packet.size != scratch.sizes[at] || packet.kind == PacketKind::tnt64 || parser.in_block()) {
-      token->kind = PacketKind::pad;
-      token->value = 0;
-      last_ip = ip;
-      return at;
-    }
-    token += fill_token(packet, request.with_time, ip, *token, batch, others);
-  }
-  *token = {PacketKind::pad, 0, static_cast<std::uint16_t>(bytes.size() + overhang),
-            scratch.outcomes_before_tnt[scratch.tnt_count]};
-  last_ip = ip;
-  return token->offset;
+  const auto write = request.with_time && begins_with_cycles(bytes, scratch) ? write_tokens<true>
+                                                                             : write_tokens<false>;
+  return write(bytes.data(), end, scratch, request.with_time, parser, last_ip, batch);
 }
 
 #endif
