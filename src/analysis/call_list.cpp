@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/plain_steps.h"
-
 namespace hwtrace::analysis {
 namespace {
 
@@ -73,36 +71,91 @@ CallRun& CallLister::add_run(const Stack& stack, CallRun::Kind kind) {
               .kind = kind});
 }
 
-[[gnu::noinline]] void CallLister::start_run(const Stack& stack, const Call& call,
-                                             std::uint32_t depth) {
+[[gnu::noinline]] void CallLister::start_run(const Stack& stack, const Function& function,
+                                             std::uint32_t depth, std::uint64_t serial) {
   CallRun& run = add_run(stack, CallRun::Kind::calls);
-  run.serial = call.serial;
-  run.function = call.function->id >> PackedCall::function_bits << PackedCall::function_bits;
+  run.serial = serial;
+  run.function = function.id >> PackedCall::function_bits << PackedCall::function_bits;
   run.depth = depth - std::min(depth, 1U << (PackedCall::depth_bits - 1));
   run.chosen_depth = chosen_depth_;
   run_ = run;
 }
 
+inline bool CallLister::fits_run(const Function& function, std::uint32_t depth) const {
+  return ((function.id - run_.function) >> PackedCall::function_bits |
+          (depth - run_.depth) >> PackedCall::depth_bits) == 0;
+}
+
+inline std::uint32_t CallLister::entry_of(const Function& function, std::uint32_t depth,
+                                          unsigned flags, bool changes_module) const {
+  return PackedCall::entry_of(function.id - run_.function, depth - run_.depth,
+                              flags | unsigned{changes_module} * PackedCall::changes_module);
+}
+
+[[gnu::noinline]] std::uint32_t CallLister::add_wide_end(CallEnd end) {
+  chunk_.ends.push_back(end);
+  return PackedCall::wide + static_cast<std::uint32_t>(chunk_.ends.size() - 1);
+}
+
+inline std::uint32_t CallLister::packed_end(const CallEnd& end) {
+  if (PackedCall::is_small(end)) [[likely]]
+    return PackedCall::small_end(end);
+  return add_wide_end({end.duration, end.instructions, end.ending});
+}
+
 // Returns its index.
-inline std::uint32_t CallLister::add_row(const Stack& stack, const Call& call, std::uint32_t depth,
-                                         bool is_ancestor) {
+std::uint32_t CallLister::add_row(const Stack& stack, std::uint32_t depth, bool is_ancestor) {
+  const Call& call = stack.calls[depth];
   const Function& function = *call.function;
-  const bool fits = ((call.serial - run_.serial) >> PackedCall::number_bits |
-                     (function.id - run_.function) >> PackedCall::function_bits |
-                     (depth - run_.depth) >> PackedCall::depth_bits) == 0;
-  if (!fits || run_.owner != owner_of(stack)) [[unlikely]]
-    start_run(stack, call, depth);
+  if (run_.owner != owner_of(stack) || !fits_run(function, depth) ||
+      (call.serial - run_.serial) >> PackedCall::number_bits != 0) {
+    start_run(stack, function, depth, call.serial);
+  }
   const bool changes_module =
-      depth <= chosen_depth_ || (&call)[-1].function->module != function.module;
-  const unsigned flags = call.flags | unsigned{changes_module} * PackedCall::changes_module |
-                         unsigned{is_ancestor} * PackedCall::is_ancestor;
-  chunk_.rows.push_back(
-      {PackedCall::entry_of(function.id - run_.function, depth - run_.depth, flags),
-       PackedCall::open + static_cast<std::uint32_t>(call.serial - run_.serial)});
+      depth <= chosen_depth_ || stack.calls[depth - 1].function->module != function.module;
+  const unsigned flags = call.flags | (is_ancestor ? PackedCall::is_ancestor : 0);
+  chunk_.rows.push_back({entry_of(function, depth, flags, changes_module),
+                         PackedCall::open + static_cast<std::uint32_t>(call.serial - run_.serial)});
+  if (details_.starts) chunk_.starts.push_back(call.start.now);
+  if (details_.callers) chunk_.callers.push_back(exit_of(call.caller));
   return static_cast<std::uint32_t>(chunk_.rows.size() - 1);
 }
 
-[[gnu::noinline]] void CallLister::list_if_chosen(const Stack& stack, Call& call) {
+void CallLister::add_rows(const Stack& stack, std::span<const WholeCall> calls) {
+  const auto base = static_cast<std::uint32_t>(stack.calls.size() - calls[0].depth);
+  if (run_.owner != owner_of(stack))
+    start_run(stack, *calls[0].function, base + calls[0].depth, stack.next_serial());
+  std::array<const image::Module*, Forest::max_depth> modules;
+  modules[calls[0].depth - 1] = stack.calls.back().function->module;
+  const Nanoseconds min_duration = options_.min_duration;
+  const unsigned common_flags = stack.common_flags;
+  for (const WholeCall& call : calls) {
+    if (call.duration < min_duration) continue;
+    const Function& function = *call.function;
+    const std::uint32_t depth = base + call.depth;
+    if (!fits_run(function, depth)) [[unlikely]]
+      start_run(stack, function, depth, stack.next_serial());
+    modules[call.depth] = function.module;
+    const bool changes_module = modules[call.depth - 1] != function.module;
+    const std::uint32_t end = packed_end({call.duration, call.instructions, call.ending});
+    chunk_.rows.push_back(
+        {entry_of(function, depth, call.flags | common_flags, changes_module), end});
+  }
+}
+
+void CallLister::on_calls(Stack& stack, std::span<const WholeCall> calls) {
+  const std::uint64_t next_serial = stack.next_serial() + calls.size();
+  if (is_listing_ && lists_all_plainly_) {
+    add_rows(stack, calls);
+  } else if (!queries_.empty() ||
+             (is_listing_ && stack.calls.size() <= options_.depth.value_or(~0U))) {
+    stack.replay(calls[0], calls);
+  }
+  next_serial_ = next_serial;
+}
+
+void CallLister::on_enter(const Stack& stack, Call& call) {
+  if (call.serial < first_root_serial) next_serial_ = call.serial + 1;
   call.mark = not_listed;
   const bool is_named = is_chosen(*call.function);
   if (call.serial >= first_root_serial && is_first_pass_) {
@@ -123,19 +176,13 @@ inline std::uint32_t CallLister::add_row(const Stack& stack, const Call& call, s
   const bool is_shown = options_.modules.empty() || is_in_chosen_module(*call.function);
   if (!is_shown && !details_.ancestors) return;
 
-  const bool lacks_ancestors =
-      details_.ancestors && std::exchange(listed_stack_, stack.id) != stack.id;
-  for (std::uint32_t level = lacks_ancestors ? 0 : depth; level <= depth; ++level) {
-    const Call& each = stack.calls[level];
-    call.mark = add_row(stack, each, level, level != depth || !is_shown);
-    if (level != depth) chunk_.rows.back().end = 0;
-    if (details_.starts) chunk_.starts.push_back(each.start.now);
-    if (details_.callers) chunk_.callers.push_back(exit_of(each.caller));
+  if (details_.ancestors && std::exchange(listed_stack_, stack.id) != stack.id) {
+    for (std::uint32_t level = 0; level < depth; ++level) {
+      add_row(stack, level, true);
+      chunk_.rows.back().end = 0;
+    }
   }
-}
-
-[[gnu::flatten]] std::size_t CallLister::follow(Stack& stack, std::span<const Step> steps) {
-  return take_plain_steps(stack, steps, *this);
+  call.mark = add_row(stack, depth, !is_shown);
 }
 
 void CallLister::on_stretch(const Stack& stack) {
@@ -145,43 +192,24 @@ void CallLister::on_stretch(const Stack& stack) {
   run.flags = entry_unseen | stack.common_flags;
 }
 
-void CallLister::on_enter(const Stack& stack, Call& call) {
-  if (call.serial >= first_root_serial) return list_if_chosen(stack, call);
-  next_serial_ = call.serial + 1;
-  if (!lists_all_plainly_ || !is_listing_) return list_if_chosen(stack, call);
-  call.mark = add_row(stack, call, static_cast<std::uint32_t>(stack.calls.size() - 1), false);
-}
-
 void CallLister::drop_last_row() {
   chunk_.rows.pop_back();
   if (details_.starts) chunk_.starts.pop_back();
   if (details_.callers) chunk_.callers.pop_back();
 }
 
-[[gnu::noinline]] void CallLister::end_unusual_call(const Call& call, const CallEnd& end) {
-  if (call.serial < chunk_serial_ || call.serial >= first_root_serial) {
-    if (is_first_pass_) long_calls_.push_back({call.serial, end});
-  } else if (call.mark == not_listed) {
-    return;
-  } else if (end.duration < options_.min_duration && call.mark + 1 == chunk_.rows.size() &&
-             call.mark >= chunk_.runs.back().first_row) {
-    drop_last_row();
-  } else {
-    chunk_.rows[call.mark].end = PackedCall::wide + static_cast<std::uint32_t>(chunk_.ends.size());
-    chunk_.ends.push_back(end);
-  }
-}
-
 void CallLister::on_leave(const Stack& stack, const Call& call, Ending ending) {
   const CallEnd end{stack.progress.elapsed - call.start.elapsed,
                     stack.progress.instructions - call.start.instructions, ending};
-  const bool is_in_chunk = call.serial - chunk_serial_ < next_serial_ - chunk_serial_;
-  if (is_in_chunk && call.mark != not_listed && PackedCall::is_small(end) &&
-      end.duration >= options_.min_duration) [[likely]] {
-    chunk_.rows[call.mark].end = PackedCall::small_end(end);
-  } else {
-    end_unusual_call(call, {end.duration, end.instructions, ending});
+  if (call.serial < chunk_serial_ || call.serial >= first_root_serial) {
+    if (is_first_pass_) long_calls_.push_back({call.serial, end});
+    return;
   }
+  if (call.mark == not_listed) return;
+  const bool is_last =
+      call.mark + 1 == chunk_.rows.size() && call.mark >= chunk_.runs.back().first_row;
+  if (is_last && end.duration < options_.min_duration) return drop_last_row();
+  chunk_.rows[call.mark].end = packed_end(end);
 }
 
 void CallLister::on_gap(const Stack& stack, const Event& gap) {

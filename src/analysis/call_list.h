@@ -32,7 +32,7 @@ class CallLister final : public StackListener {
   // `roots`. Throws if a function or module that the user named was not seen.
   CallReader end_first_pass(const FunctionTable& functions, const Roots& roots);
 
-  std::size_t follow(Stack& stack, std::span<const Step> steps) override;
+  void on_calls(Stack& stack, std::span<const WholeCall> calls) override;
   void on_stretch(const Stack& stack) override;
   void on_enter(const Stack& stack, Call& call) override;
   void on_leave(const Stack& stack, const Call& call, Ending ending) override;
@@ -41,12 +41,16 @@ class CallLister final : public StackListener {
  private:
   bool is_chosen(const Function& function);
   bool is_in_chosen_module(const Function& function);
-  void list_if_chosen(const Stack& stack, Call& call);
-  std::uint32_t add_row(const Stack& stack, const Call& call, std::uint32_t depth,
-                        bool is_ancestor);
   CallRun& add_run(const Stack& stack, CallRun::Kind kind);
-  void start_run(const Stack& stack, const Call& call, std::uint32_t depth);
-  void end_unusual_call(const Call& call, const CallEnd& end);
+  void start_run(const Stack& stack, const Function& function, std::uint32_t depth,
+                 std::uint64_t serial);
+  bool fits_run(const Function& function, std::uint32_t depth) const;
+  std::uint32_t entry_of(const Function& function, std::uint32_t depth, unsigned flags,
+                         bool changes_module) const;
+  std::uint32_t packed_end(const CallEnd& end);
+  std::uint32_t add_wide_end(CallEnd end);
+  std::uint32_t add_row(const Stack& stack, std::uint32_t depth, bool is_ancestor);
+  void add_rows(const Stack& stack, std::span<const WholeCall> calls);
   void drop_last_row();
 
   const CallsOptions& options_;

@@ -31,6 +31,7 @@ class CallTree {
     std::uint32_t function = 0;
     std::uint64_t calls = 0;
     Cost self;
+    std::uint32_t follower = 0;  // a guess, for whoever builds the tree, at what is entered next
   };
 
   // Made if it is new.

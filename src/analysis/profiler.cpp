@@ -7,8 +7,6 @@
 #include "analysis/code.h"
 #include "hwtrace/output.h"
 
-#include "analysis/plain_steps.h"
-
 namespace hwtrace::analysis {
 
 Profiler::Profiler(const Options& options) : options_(options) { profile_.timed = options.timed; }
@@ -43,18 +41,42 @@ inline std::uint32_t Profiler::number_of(const Function& function) {
   return tally;
 }
 
-[[gnu::flatten]] std::size_t Profiler::follow(Stack& stack, std::span<const Step> steps) {
-  return take_plain_steps(stack, steps, *this);
+// Calls mostly come in the same order as last time, and then need no lookup.
+inline std::uint32_t Profiler::node_of(std::uint32_t parent, const Function& function,
+                                       std::uint32_t previous) {
+  CallTree& tree = profile_.tree;
+  const std::uint32_t number = number_of(function);
+  std::uint32_t node = tree.nodes[previous].follower;
+  if (node != 0 && tree.nodes[node].parent == parent && tree.nodes[node].function == number)
+      [[likely]]
+    return node;
+  node = tree.find(parent, number);
+  if (node == 0) node = new_node(parent, number);
+  return tree.nodes[previous].follower = node;
+}
+
+void Profiler::on_calls(Stack& stack, std::span<const WholeCall> calls) {
+  if (options_.with_lengths) return stack.replay(calls[0], calls);
+  auto& nodes = profile_.tree.nodes;
+  std::array<std::uint32_t, Forest::max_depth> path;
+  std::uint32_t node = last_node_;
+  path[calls[0].depth - 1] = stack.calls.back().mark;
+  for (const WholeCall& call : calls) {
+    const std::uint32_t parent = path[call.depth - 1];
+    path[call.depth] = node = node_of(parent, *call.function, node);
+    const Cost cost{call.duration, call.instructions};
+    ++nodes[node].calls;
+    nodes[node].self += cost;
+    nodes[parent].self -= cost;
+  }
+  last_node_ = node;
 }
 
 void Profiler::on_enter(const Stack& stack, Call& call) {
-  CallTree& tree = profile_.tree;
   std::uint32_t parent = stack.calls.size() > 1 ? stack.calls.end()[-2].mark : 0;
   if (parent == 0 && options_.per_thread) parent = thread_node(*stack.thread);
-  const std::uint32_t function = number_of(*call.function);
-  call.mark = tree.find(parent, function);
-  if (call.mark == 0) call.mark = new_node(parent, function);
-  tree.nodes[call.mark].calls += (call.flags & entry_unseen) == 0 ? 1 : 0;
+  call.mark = last_node_ = node_of(parent, *call.function, last_node_);
+  profile_.tree.nodes[call.mark].calls += (call.flags & entry_unseen) == 0 ? 1 : 0;
 }
 
 [[gnu::noinline]] void Profiler::add_length(const Stack& stack, const Call& call) {

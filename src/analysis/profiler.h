@@ -30,7 +30,7 @@ class Profiler final : public StackListener {
 
   explicit Profiler(const Options& options);
 
-  std::size_t follow(Stack& stack, std::span<const Step> steps) override;
+  void on_calls(Stack& stack, std::span<const WholeCall> calls) override;
   void on_enter(const Stack& stack, Call& call) override;
   void on_leave(const Stack& stack, const Call& call, Ending ending) override;
   void on_absence(const Stack& stack, Absence kind, Nanoseconds from, Nanoseconds to) override;
@@ -52,6 +52,7 @@ class Profiler final : public StackListener {
   std::uint32_t number_of(const Function& function);
   std::uint32_t thread_node(const Thread& thread);
   std::uint32_t new_node(std::uint32_t parent, std::uint32_t function);
+  std::uint32_t node_of(std::uint32_t parent, const Function& function, std::uint32_t previous);
   void add_length(const Stack& stack, const Call& call);
   ThreadTally& tally_of(const Thread& thread);
 
@@ -60,6 +61,7 @@ class Profiler final : public StackListener {
   std::vector<CallLengths> lengths_;
   std::vector<std::uint32_t> numbers_;  // by Function::id: 1 + its number in the profile
   std::vector<ThreadTally> threads_;    // by Thread::id
+  std::uint32_t last_node_ = 0;         // that was entered
   std::uint32_t more_ = 0;              // the node of "[more]", if there is one
 };
 

@@ -37,6 +37,8 @@ enum PlainWay : std::uint8_t {
   by_jump = 8,          // a tail call
   by_jump_to_name = 16,
   into_stub = 32,
+  by_any_call = by_call | by_call_to_name,
+  by_any_jump = by_jump | by_jump_to_name,
 };
 
 // What stacks need to know about a block, in one cache line.

@@ -4,19 +4,103 @@
 #include <utility>
 
 #include "analysis/code.h"
-#include "analysis/plain_steps.h"
 
 namespace hwtrace::analysis {
 
-std::size_t StackListener::follow(Stack& stack, std::span<const Step> steps) {
-  return take_plain_steps(stack, steps, *this);
+void StackListener::on_calls(Stack& stack, std::span<const WholeCall> calls) {
+  stack.replay(calls[0], calls);
 }
 
-Nanoseconds Stack::wait_for_recorder(Nanoseconds most) {
-  const Nanoseconds wait = std::min(std::exchange(thread->owed, 0), most);
-  world_.listener.on_absence(*this, Absence::recorder, progress.now, progress.now + wait);
-  thread->waited += wait;
-  return wait;
+void Stack::pass_time(Nanoseconds time) {
+  // Time 0 is not a time: it comes before a stream's first stamp.
+  Nanoseconds passed = progress.now == 0 ? 0 : time - progress.now;
+  if (thread->owed != 0) [[unlikely]] {
+    const Nanoseconds wait = std::min(std::exchange(thread->owed, 0), passed);
+    world_.listener.on_absence(*this, Absence::recorder, progress.now, progress.now + wait);
+    thread->waited += wait;
+    passed -= wait;
+  }
+  progress.now = time;
+  progress.elapsed += passed;
+  progress.active += passed;
+}
+
+inline void Stack::enter(const Function& function, const Site* caller, std::uint8_t flags) {
+  // Field by field: a copy of a whole struct must wait until the stores into it have finished.
+  const Progress start{progress.now, progress.elapsed, progress.active, progress.instructions};
+  flags |= common_flags;
+  world_.listener.on_enter(*this,
+                           calls.push_back({&function, caller, start, world_.calls++, 0, flags}));
+}
+
+inline void Stack::leave_to(std::size_t count, Ending ending) {
+  for (; calls.size() > count; calls.pop_back())
+    world_.listener.on_leave(*this, calls.back(), ending);
+}
+
+void Stack::push(const Function& function, const Site& to, const Site* caller,
+                 Address return_address, std::uint8_t flags) {
+  frames.push_back({.return_address = return_address,
+                    .body = to.function,
+                    .call = static_cast<std::uint32_t>(calls.size()),
+                    .entered_from = caller});
+  enter(function, caller, flags);
+}
+
+void Stack::pop(Ending ending) {
+  leave_to(frames.back().call, ending);
+  if (frames.back().interrupts) end_interruption();
+  frames.pop_back();
+}
+
+void Stack::replace_top(const Function& function, const Site& to, const Site* caller,
+                        std::uint8_t flags) {
+  leave_to(frames.back().call + 1, Ending::returned);
+  leave_to(frames.back().call, Ending::replaced);
+  frames.back().body = to.function;
+  enter(function, caller, flags);
+}
+
+bool Stack::take_forest(const Forest& forest, const Step* step) {
+  const bool is_called = transfer.from == forest.calls[0].caller &&
+                         (transfer.plain_ways() & step->first->ways_in & by_any_call) != 0;
+  const bool has_same_clock =
+      progress.now == forest.start &&
+      (forest.end == forest.start || (forest.start != 0 && thread->owed == 0));
+  if (!is_called || !has_same_clock || frames.size() + Forest::max_depth >= max_depth) return false;
+  const std::uint64_t serial = world_.calls;
+  world_.listener.on_calls(*this, forest.calls);
+  world_.calls = serial + forest.calls.size();
+  advance(forest.end, forest.instructions);
+  transfer = {};
+  frames.back().body = step[forest.steps].first->function;
+  return true;
+}
+
+void Stack::replay(const WholeCall& first, std::span<const WholeCall> chosen) {
+  const Progress before = progress;
+  const auto move_to = [&](std::uint32_t time, std::uint32_t instructions) {
+    time -= first.start;
+    instructions -= first.instructions_before;
+    progress = {before.now + time, before.elapsed + time, before.active + time,
+                before.instructions + instructions};
+  };
+  Pile<const WholeCall*>& open = world_.replayed;
+  const auto leave_from = [&](std::size_t depth) {
+    for (; open.size() > depth; open.pop_back()) {
+      const WholeCall& call = *open.back();
+      move_to(call.start + call.duration, call.instructions_before + call.instructions);
+      leave_to(calls.size() - 1, call.ending);
+    }
+  };
+  for (const WholeCall& call : chosen) {
+    leave_from(call.depth - first.depth);
+    move_to(call.start, call.instructions_before);
+    open.push_back(&call);
+    enter(*call.function, call.caller, call.flags);
+  }
+  leave_from(0);
+  progress = before;
 }
 
 void Stack::wake(Thread& runner, Nanoseconds time) {

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "analysis/pile.h"
-#include "analysis/steps.h"
+#include "analysis/site_store.h"
+#include "analysis/step.h"
 
 namespace hwtrace::analysis {
 
@@ -15,14 +16,6 @@ struct Progress {
   Nanoseconds elapsed = 0;  // without waits for the recorder
   Nanoseconds active = 0;   // also without the time for which another stack had the thread
   std::uint64_t instructions = 0;
-};
-
-enum CallFlag : std::uint8_t {
-  tail_call = 1,
-  entry_unseen = 2,  // it began before the trace did, or in a gap
-  interrupting = 4,  // a signal handler, an interrupt, or the kernel's side of a system call
-  inlined_call = 8,
-  uncertain = 16,  // what lies below it was lost, or was one of several possibilities
 };
 
 inline constexpr std::uint64_t first_root_serial = std::uint64_t{1} << 63;
@@ -36,13 +29,6 @@ struct Call {
   std::uint64_t serial = 0;
   std::uint32_t mark = 0;  // for the listener
   std::uint8_t flags = 0;
-};
-
-enum class Ending : std::uint8_t {
-  returned,
-  replaced,  // by a tail call, which is entered next
-  unwound,   // by an exception or a long jump
-  unseen,    // the trace, or this stretch of it, ended first
 };
 
 enum class Absence : std::uint8_t {
@@ -84,8 +70,9 @@ class StackListener {
   // The sites of past calls are about to go.
   virtual void keep_sites(SiteKeeper& /*keeper*/) {}
 
-  // Calls take_plain_steps(). If a final class does that itself, its hooks need no virtual calls.
-  virtual std::size_t follow(Stack& stack, std::span<const Step> steps);
+  // The calls of a forest, which begin now, on top of `stack`. Unless it is overridden, the hooks
+  // above hear of each.
+  virtual void on_calls(Stack& stack, std::span<const WholeCall> calls);
 };
 
 // A trace that starts in mid-stack shows its outer frames only as it returns into them. One pass
@@ -110,34 +97,7 @@ struct StackWorld {
   std::uint64_t calls = 0;
   std::uint64_t stretches = 0;
   std::uint32_t stacks = 0;
-};
-
-// A branch whose target has not run yet.
-struct Transfer {
-  // Takes the branch that ends `site`. A stub leaves the one that reached it under way.
-  void go_through(const Site& site) {
-    if (!site.is_stub) [[likely]] {
-      from = &site;
-      return;
-    }
-    is_redirected |= site.redirects_return;
-    if (site.exit == Exit::ret && !std::exchange(is_redirected, false)) {
-      const bool undoes_call = from != nullptr && from->exit == Exit::call;
-      *this = {undoes_call ? nullptr : &site};
-      return;
-    }
-    if (from == nullptr) from = &site;
-    if (stub == nullptr) {
-      stub = &site;
-    } else if (const image::Symbol* symbol = site.function->symbol) {
-      binds |= symbol->kind == image::SymbolKind::plt;
-    }
-  }
-
-  const Site* from = nullptr;
-  const Site* stub = nullptr;  // the first that it passed
-  bool binds = false;          // it passed on into the PLT's lazy part
-  bool is_redirected = false;  // the next return is only the end of a retpoline
+  Pile<const WholeCall*> replayed;  // those that are open
 };
 
 // Why the flow of a stack broke off, and what was under way.
@@ -180,48 +140,14 @@ class Stack {
   // It runs again at `time`, after other stacks did.
   void wake(Thread& runner, Nanoseconds time);
 
-  // `listener` is the world's.
-  template <typename Listener>
   void push(const Function& function, const Site& to, const Site* caller, Address return_address,
-            std::uint8_t flags, Listener& listener) {
-    frames.push_back({.return_address = return_address,
-                      .body = to.function,
-                      .call = static_cast<std::uint32_t>(calls.size()),
-                      .entered_from = caller});
-    enter(function, caller, flags, listener);
-  }
-  void push(const Function& function, const Site& to, const Site* caller, Address return_address,
-            std::uint8_t flags) {
-    push(function, to, caller, return_address, flags, world_.listener);
-  }
-
-  template <typename Listener>
-  void pop(Ending ending, Listener& listener) {
-    leave_to(frames.back().call, ending, listener);
-    if (frames.back().interrupts) [[unlikely]]
-      end_interruption();
-    frames.pop_back();
-  }
-  void pop(Ending ending) { pop(ending, world_.listener); }
-
+            std::uint8_t flags);
+  void pop(Ending ending);
   // Pushes the first frame. If it is `returned_into`, it was there below the ones before it.
   void push_root(const Function& function, const Site& to, bool returned_into);
   void push_interruption(const Function& function, const Site& to, const Pause& interrupted);
-
-  template <typename Listener>
-  void replace_top(const Function& function, const Site& to, const Site* caller, std::uint8_t flags,
-                   Listener& listener) {
-    Frame& top = frames.back();
-    leave_to(top.call + 1, Ending::returned);
-    leave_to(top.call, Ending::replaced, listener);
-    top.body = to.function;
-    enter(function, caller, flags, listener);
-  }
   void replace_top(const Function& function, const Site& to, const Site* caller,
-                   std::uint8_t flags) {
-    replace_top(function, to, caller, flags, world_.listener);
-  }
-
+                   std::uint8_t flags);
   // Pops down to `count` frames, and forgets what they interrupted.
   void unwind_to(std::size_t count);
   void set_inlined(const InlineChain& chain);
@@ -235,12 +161,17 @@ class Stack {
   }
   const Footing& footing() const { return footing_; }
 
+  // Takes `forest` in place of its steps, which begin with `step`. False if they might mean
+  // something else here.
+  bool take_forest(const Forest& forest, const Step* step);
+  // Enters and leaves `chosen` calls, and their callers must be among them, of the forest that
+  // begins with `first`. That takes no time.
+  void replay(const WholeCall& first, std::span<const WholeCall> chosen);
+  // That of the next call.
+  std::uint64_t next_serial() const { return world_.calls; }
+
   void keep_sites(SiteKeeper& keeper);
 
-  // Whether the top frame is named after `function`, or runs its code.
-  bool runs(const Function& function) const {
-    return &function == frames.back().body || &function == calls[frames.back().call].function;
-  }
   bool is_interrupted() const { return !pauses_.empty(); }
   // Searches for a frame stop at this depth, so that a deep stack cannot make each branch slow.
   std::size_t lowest_searched() const {
@@ -270,34 +201,9 @@ class Stack {
     std::uint64_t serial;  // of the call that saved it
   };
 
-  template <typename Listener>
-  void enter(const Function& function, const Site* caller, std::uint8_t flags, Listener& listener) {
-    // Field by field: a copy of a whole struct must wait until the stores into it have finished.
-    const Progress start{progress.now, progress.elapsed, progress.active, progress.instructions};
-    const auto all_flags = static_cast<std::uint8_t>(flags | common_flags);
-    listener.on_enter(*this,
-                      calls.push_back({&function, caller, start, world_.calls++, 0, all_flags}));
-  }
-  void enter(const Function& function, const Site* caller, std::uint8_t flags) {
-    enter(function, caller, flags, world_.listener);
-  }
-
-  template <typename Listener>
-  void leave_to(std::size_t count, Ending ending, Listener& listener) {
-    for (; calls.size() > count; calls.pop_back()) listener.on_leave(*this, calls.back(), ending);
-  }
-  void leave_to(std::size_t count, Ending ending) { leave_to(count, ending, world_.listener); }
-
-  void pass_time(Nanoseconds time) {
-    // Time 0 is not a time: it comes before a stream's first stamp.
-    Nanoseconds passed = progress.now == 0 ? 0 : time - progress.now;
-    if (thread->owed != 0) [[unlikely]]
-      passed -= wait_for_recorder(passed);
-    progress.now = time;
-    progress.elapsed += passed;
-    progress.active += passed;
-  }
-  Nanoseconds wait_for_recorder(Nanoseconds most);
+  void enter(const Function& function, const Site* caller, std::uint8_t flags);
+  void leave_to(std::size_t count, Ending ending);
+  void pass_time(Nanoseconds time);
   void begin_stretch();
   void enter_root(const Function& function, std::size_t number);
   void end_interruption();

@@ -46,7 +46,7 @@ void StackTracker::feed(Steps steps) {
     hold(steps);
     joined_steps.swap(held_steps_);
     joined_asides = std::exchange(held_asides_, {Aside()});
-    steps = {joined_steps, joined_asides};
+    steps = {joined_steps, joined_asides, steps.forests};
   }
   hold({steps.steps.subspan(run(steps)), steps.asides});
 }
@@ -99,9 +99,14 @@ void StackTracker::add_findings(Findings& findings) const {
 }
 
 std::size_t StackTracker::run(Steps steps) {
+  auto forest = steps.forests.begin();
   for (std::size_t index = 0; index < steps.steps.size(); ++index) {
-    if (runner_ != nullptr) index += world_.listener.follow(stack(), steps.steps.subspan(index));
-    if (index == steps.steps.size()) break;
+    if (forest != steps.forests.end() && forest->steps_left == steps.steps.size() - index) {
+      // Its steps are gone if they ran out of turn.
+      const Step& first = steps.steps[index];
+      if (first.first != nullptr && stack().take_forest(*forest, &first)) index += forest->steps;
+      ++forest;
+    }
     const Step& step = steps.steps[index];
     if (step.first == nullptr) [[unlikely]] {
       on_aside(steps.asides[step.instructions]);
@@ -231,7 +236,8 @@ bool StackTracker::follow_jump(const Site& to) {
   }
   if (to.at_entry) {
     // In stripped code, a conditional branch to another function is one to a cold part.
-    const bool stays = own.runs(*to.function) || (from.is_conditional && !to.is_named);
+    const bool stays = to.function == own.calls[top.call].function || to.function == top.body ||
+                       (from.is_conditional && !to.is_named);
     if (is_indirect || !stays) follow_tail_call(to);
   } else if (to.function == top.body) {
     if (is_indirect && top.return_address == to.start) own.pop(Ending::returned);

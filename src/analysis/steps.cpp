@@ -8,6 +8,8 @@
 namespace hwtrace::analysis {
 namespace {
 
+constexpr std::size_t steps_in_cache = 128;
+
 bool bears_on_stacks(EventKind kind) {
   switch (kind) {
     case EventKind::enabled:
@@ -42,7 +44,8 @@ void StepMaker::finish() {
 }
 
 void StepMaker::flush(bool is_last) {
-  take_({{steps_, step_count_}, asides_}, is_last);
+  const std::span steps(steps_, step_count_);
+  take_({steps, asides_, inlined_ ? std::span<const Forest>() : matcher_.finish(steps)}, is_last);
   step_count_ = 0;
   asides_.resize(1);
 }
@@ -156,7 +159,11 @@ void StepMaker::add_stretches(std::span<const Item> items, NextTime next_time) {
     step_count_ = static_cast<std::size_t>(step - steps_);
     run_ = {first, nullptr, time, instructions};
     items = items.subspan(count);
-    if (step_count_ == batch_size_) flush();
+    if (step_count_ == batch_size_) {
+      flush();
+    } else if (step_count_ - matcher_.scanned() >= steps_in_cache) {
+      matcher_.scan({steps_, step_count_});
+    }
   }
 }
 

@@ -3,37 +3,12 @@
 #include <functional>
 #include <memory>
 #include <set>
-#include <variant>
 #include <vector>
 
+#include "analysis/call_matcher.h"
 #include "analysis/site_store.h"
 
-// Stacks must be tracked in order, on one thread. To keep that thread's share small, each decoding
-// thread first boils its hops down to the few steps that can change a stack.
 namespace hwtrace::analysis {
-
-using InlineChain = std::vector<InlinedCall>;  // outermost first
-
-// Instructions that ran in one function; or, if `first` is null, an aside.
-struct Step {
-  const Site* first = nullptr;
-  const Site* exit = nullptr;      // null if they were only cut short
-  Nanoseconds time = 0;            // of the last
-  std::uint64_t instructions = 0;  // of an aside: its index
-};
-
-struct ContextChange {
-  const flow::Context* context = nullptr;
-  Nanoseconds time = 0;
-};
-
-// The first of each list is empty, so that a Step of zeros does nothing.
-using Aside = std::variant<std::monostate, ContextChange, Event, const InlineChain*>;
-
-struct Steps {
-  std::span<Step> steps;
-  std::span<const Aside> asides;
-};
 
 // For one Decoder. What its steps point to lives as long as it does, but for forgotten sites.
 class StepMaker final : public flow::Sink, flow::Summariser {
@@ -111,6 +86,7 @@ class StepMaker final : public flow::Sink, flow::Summariser {
   Step* steps_;
   std::size_t step_count_ = 0;
   std::vector<Aside> asides_ = {Aside()};
+  CallMatcher matcher_{batch_size_};
   Step run_;  // so far
   const InlineChain* chain_ = nullptr;
 };

@@ -4,8 +4,6 @@
 
 #include "analysis/code.h"
 
-#include "analysis/plain_steps.h"
-
 namespace hwtrace::analysis {
 namespace {
 
@@ -81,8 +79,15 @@ void Timeline::add(const Slice& slice) {
   dropped += std::erase_if(slices, [&](const Slice& slice) { return length_of(slice) <= *bar_; });
 }
 
-[[gnu::flatten]] std::size_t Timeline::follow(Stack& stack, std::span<const Step> steps) {
-  return take_plain_steps(stack, steps, *this);
+void Timeline::on_calls(Stack& stack, std::span<const WholeCall> calls) {
+  const std::size_t depth = stack.calls.size() - calls[0].depth;
+  wanted_.clear();
+  for (const WholeCall& call : calls) {
+    if (is_wanted(timed_ ? call.duration : call.instructions, call.instructions,
+                  depth + call.depth))
+      wanted_.push_back(call);
+  }
+  if (!wanted_.empty()) stack.replay(calls[0], wanted_);
 }
 
 void Timeline::on_enter(const Stack& stack, Call& /*call*/) {

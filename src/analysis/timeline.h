@@ -37,7 +37,7 @@ class Timeline final : public StackListener {
   Timeline(const TimelineOptions& options, FunctionTable& functions, bool timed,
            std::size_t most_slices);
 
-  std::size_t follow(Stack& stack, std::span<const Step> steps) override;
+  void on_calls(Stack& stack, std::span<const WholeCall> calls) override;
   void on_enter(const Stack& stack, Call& call) override;
   void on_leave(const Stack& stack, const Call& call, Ending ending) override;
   void on_absence(const Stack& stack, Absence kind, Nanoseconds from, Nanoseconds to) override;
@@ -90,6 +90,7 @@ class Timeline final : public StackListener {
   std::vector<std::uint32_t> stack_tracks_;                   // by Stack::id: 1 + the track's index
   std::vector<ThreadTracks> threads_;                         // by Thread::id
   std::map<ThreadKey, std::uint32_t> thread_ids_;
+  std::vector<WholeCall> wanted_;  // of the forest at hand
   std::vector<Cut> cuts_;
   std::size_t guest_runs_ = 0;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/stack_tracker.h"
+#include "analysis/steps.h"
 #include "api/decoding.h"
 #include "hwtrace/answers.h"
 
