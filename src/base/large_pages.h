@@ -37,8 +37,9 @@ using LargeVector = std::vector<T, LargePageAllocator<T>>;
 // Makes room for `size` items in long strides: room that stays untouched costs nothing, but each
 // move to new memory does.
 template <typename T>
-void make_room(LargeVector<T>& items, std::size_t size) {
-  if (size <= items.capacity()) return;
+[[gnu::always_inline]] inline void make_room(LargeVector<T>& items, std::size_t size) {
+  if (size <= items.capacity()) [[likely]]
+    return;
   // NOLINTNEXTLINE(bugprone-sizeof-expression): the items can be pointers.
   constexpr std::size_t most_small = most_small_allocation / sizeof(T);
   items.reserve(size <= most_small ? std::min(2 * size, most_small) : 8 * size);

@@ -95,6 +95,7 @@ NodeId CodeCache::decode_block(Address start) {
   std::size_t count = 0;
   x86::Instruction last;
   Bytes code = code_at(start);
+  const std::uintptr_t bias = reinterpret_cast<std::uintptr_t>(code.data()) - start;
   for (Address address = start; !code.empty() && count < sizes.size(); address += last.size) {
     const x86::Instruction next = code.size() < x86::max_instruction_size
                                       ? decode_across_mappings(address)
@@ -109,6 +110,9 @@ NodeId CodeCache::decode_block(Address start) {
   auto* block = shared_.store.new_block<PtBlock>(start, Bytes(sizes).first(count), last.kind, isa_,
                                                  find(start).mapping);
   block->target = last.target;
+  // What is decoded next is likely to lie at one of these. A prefetch of no memory does no harm.
+  for (const Address next : {block->end + 48, last.target})
+    __builtin_prefetch(reinterpret_cast<const void*>(next + bias));
   block->writes_cr3 = last.writes_cr3;
   block->is_ptwrite = last.is_ptwrite;
   return graph_.add(*block);

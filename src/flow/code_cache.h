@@ -29,10 +29,7 @@ class CodeCache {
         shared_(shared),
         instructions_(shared.instructions.try_emplace(isa, isa).first->second),
         version_(++shared.versions),
-        changes_(space.changes()) {
-    nodes_.max_load_factor(0.8F);
-    told_exits_.max_load_factor(0.8F);
-  }
+        changes_(space.changes()) {}
 
   // Shows the code as it was at `time`, earlier or later than before.
   void move_to(Nanoseconds time);
