@@ -27,6 +27,7 @@ void CodeCache::move_to(Nanoseconds time) {
   const std::size_t due =
       std::ranges::upper_bound(changes_, time, {}, &image::CodeChange::time) - changes_.begin();
   const std::size_t applied = std::exchange(changes_applied_, due);
+  if (applied == due) return;
   last_hit_ = {};
   ++shared_.moves;
   if (nodes_.empty()) return;

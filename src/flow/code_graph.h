@@ -55,7 +55,8 @@ class CodeGraph {
   void drop(NodeId node) { kinds_[node] = dropped; }
 
   Exits& exits(NodeId node) { return exits_[node]; }
-  bool is_open(Exit exit) const { return kinds_[exit.next] != dropped; }
+  bool is_live(NodeId node) const { return kinds_[node] != dropped; }
+  bool is_open(Exit exit) const { return is_live(exit.next); }
   BranchKind kind(NodeId node) const { return kinds_[node]; }
   Address start(NodeId node) const { return extents_[node].start; }
   Address end(NodeId node) const { return extents_[node].start + extents_[node].size; }

@@ -10,6 +10,7 @@
 namespace hwtrace::flow {
 namespace {
 
+constexpr std::uint64_t sample_bytes = 16 << 10;
 constexpr std::uint64_t least_sweep_bytes = 128 << 10;
 constexpr std::uint64_t most_sweep_bytes = 2 << 20;
 // With fewer steps that wait for each other, as in a tight loop or in an interpreter with short
@@ -53,36 +54,45 @@ class PtCounter::Share {
 };
 
 void PtCounter::count(const recording::Stream& stream, const StreamPart& part, CountSink& sink) {
-  StreamPart rest = part;
-  const auto take = [&](std::uint64_t size) {
-    const std::uint64_t end = size < size_of(stream, rest) ? rest.begin + size : rest.end;
-    return StreamPart{part.stream, std::exchange(rest.begin, end), end};
-  };
   // The contexts of an emulated machine do not tell ahead when their code changes.
-  while (!scene_.is_emulated() && size_of(stream, rest) > least_sample_bytes + least_sweep_bytes) {
-    const bool sweep_pays = count_alone(stream, take(sample_bytes_), sink);
-    sample_bytes_ = sweep_pays ? least_sample_bytes : std::min(4 * sample_bytes_, most_sweep_bytes);
-    if (sweep_pays && rest.begin != rest.end)
-      count_between_changes(stream, take(most_sweep_bytes), sink);
+  if (scene_.is_emulated()) return Share(*this, stream, part, sink).finish();
+  for (StreamPart rest = part;;) {
+    rest.begin = count_until_sweep_pays(stream, rest, sink);
+    if (rest.begin == rest.end) return;
+    const std::uint64_t end = size_of(stream, rest) > most_sweep_bytes + least_sweep_bytes
+                                  ? rest.begin + most_sweep_bytes
+                                  : rest.end;
+    count_between_changes(stream, {part.stream, std::exchange(rest.begin, end), end}, sink);
     if (rest.begin == rest.end) return;
   }
-  count_alone(stream, rest, sink);
 }
 
-bool PtCounter::count_alone(const recording::Stream& stream, const StreamPart& part,
-                            CountSink& sink) {
+std::uint64_t PtCounter::count_until_sweep_pays(const recording::Stream& stream,
+                                                const StreamPart& part, CountSink& sink) {
   Share share(*this, stream, part, sink);
-  const std::uint64_t begin = share.decoder().offset();
+  PtDecoder& decoder = share.decoder();
+  std::uint64_t end = part.end;
+  while (!decoder.is_done() &&
+         decoder.offset() + sample_bytes + least_sweep_bytes < part.begin + size_of(stream, part)) {
+    const std::uint64_t begin = decoder.offset();
+    const std::uint64_t steps = decoder.follower().serial_steps();
+    decoder.advance_to_offset(begin + sample_bytes);
+    if (!decoder.is_done() &&
+        (decoder.follower().serial_steps() - steps) * most_bytes_per_serial_step >=
+            decoder.offset() - begin) {
+      end = decoder.end_part_soon();
+      break;
+    }
+  }
   share.finish();
-  return share.decoder().follower().serial_steps() * most_bytes_per_serial_step >=
-         share.decoder().offset() - begin;
+  return end;
 }
 
 // Decoders on both sides of a change would make the code that they share go back and forth.
 void PtCounter::count_between_changes(const recording::Stream& stream, const StreamPart& part,
                                       CountSink& sink) {
   if (size_of(stream, part) < least_sweep_bytes) {
-    count_alone(stream, part, sink);
+    Share(*this, stream, part, sink).finish();
   } else if (code_changes_in(stream, part)) {
     count_between_changes(stream, slice_of(stream, part, 0, 2), sink);
     count_between_changes(stream, slice_of(stream, part, 1, 2), sink);

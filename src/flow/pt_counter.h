@@ -19,12 +19,11 @@ class PtCounter {
   void count_side_by_side(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
 
  private:
-  static constexpr std::uint64_t least_sample_bytes = 16 << 10;
-
   class Share;
 
-  // Returns whether a sweep would have been faster.
-  bool count_alone(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
+  // With one decoder. Returns where the rest of `part` begins.
+  std::uint64_t count_until_sweep_pays(const recording::Stream& stream, const StreamPart& part,
+                                       CountSink& sink);
   void count_between_changes(const recording::Stream& stream, const StreamPart& part,
                              CountSink& sink);
   bool code_changes_in(const recording::Stream& stream, const StreamPart& part);
@@ -33,7 +32,7 @@ class PtCounter {
   const Selection& selection_;
   Resume resume_;
   PtKnowledge& knowledge_;
-  std::uint64_t sample_bytes_ = least_sample_bytes;               // grows while no sweep pays
+
   std::map<std::size_t, std::vector<Nanoseconds>> change_times_;  // by stream
 };
 

@@ -272,17 +272,23 @@ void PtDecoder::take_stamped_steps() {
   cursor.token = token;
 }
 
+[[gnu::always_inline]] inline void PtDecoder::go_on() {
+  keep_up_with_time();
+  if (rules_.is_plain()) follower_.take_steps();
+  is_at_dense_stamps() ? take_stamped_steps() : step_without_memo();
+}
+
+void PtDecoder::advance_to_offset(std::uint64_t offset) {
+  while (!done_ && lexer_.offset() < offset) go_on();
+}
+
 Nanoseconds PtDecoder::advance(Nanoseconds until) {
   if (done_) return end_of_time;
   // Another stream may have taken the sink, and the shared code, elsewhere.
   context_told_ = false;
   locate();
   until_ = until;
-  while (!done_ && now_ < until) {
-    keep_up_with_time();
-    if (rules_.is_plain()) follower_.take_steps();
-    is_at_dense_stamps() ? take_stamped_steps() : step_without_memo();
-  }
+  while (!done_ && now_ < until) go_on();
   follower_.flush();
   return done_ ? end_of_time : now_;
 }

@@ -28,6 +28,11 @@ class PtDecoder final : public StreamDecoder {
   Nanoseconds advance(Nanoseconds until) override;
   bool runs_on() override;
 
+  // For counting: goes on until offset() is at least `offset`.
+  void advance_to_offset(std::uint64_t offset);
+  // Ends its part before the first PSB that it has not read. Returns the new end.
+  std::uint64_t end_part_soon() { return task_.part.end = std::min(task_.part.end, offset()); }
+
   // For a sweep. Each gives up at the end of its part, and when the memo begins or ends a rest.
   // Goes on until it has taken a step from the memo.
   bool reach_step();
@@ -56,6 +61,7 @@ class PtDecoder final : public StreamDecoder {
   void keep_up_with_time();
   bool has_outcomes_to_take();
   void step_without_memo();
+  void go_on();
 
   Task task_;
   const Rope& trace_;

@@ -150,8 +150,7 @@ void walk_side_by_side(std::span<PtDecoder* const> decoders, PtKnowledge& knowle
 }  // namespace
 
 std::size_t sweep_width(const Memo& memo) {
-  if (!memo.is_useful()) return most_width / 2;
-  return memo.is_vast() ? most_width : least_width;
+  return memo.is_vast() || !memo.is_useful() ? most_width : least_width;
 }
 
 void sweep(std::vector<PtDecoder*> decoders, PtKnowledge& knowledge) {

@@ -1,7 +1,7 @@
 #include "flow/walker.h"
 
 #include <algorithm>
-#include <bit>
+#include <utility>
 
 namespace hwtrace::flow {
 namespace {
@@ -27,8 +27,8 @@ Walker& Walker::start(Address from, Address return_address) {
   walk_.calls.clear();
   walk_.pops = false;
   walk_.outcomes_used = 0;
-  walk_.next = from;
-  walk_.node = no_node;
+  // A walk often begins where the last one ended.
+  if (std::exchange(walk_.next, from) != from || !graph_.is_live(walk_.node)) walk_.node = no_node;
   walk_.need = Need::nothing;
   walk_.failure = GapReason::none;
   if (return_address != no_address) walk_.calls.push_back(return_address);
@@ -178,6 +178,7 @@ void Walker::use_outcomes_in_turn(std::span<Walker*> walkers) {
       if (walker.use_outcome()) {
         __builtin_prefetch(&walker.graph_.exits(walker.walk_.node));
       } else {
+        walker.update_next();
         walkers[i] = walkers[--busy];
       }
     }

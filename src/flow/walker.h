@@ -42,7 +42,10 @@ class Walker {
   Walker(const pt::TraceConfig& config, HopTable& hops, CodeGraph& graph)
       : config_(config), hops_(hops), graph_(graph) {}
 
-  void set_code(CodeCache& user, CodeCache& kernel) { code_ = {&user, &kernel}; }
+  void set_code(CodeCache& user, CodeCache& kernel) {
+    code_ = {&user, &kernel};
+    walk_.node = no_node;
+  }
   CodeCache& code_of(Address address) const { return *code_[address >> 63]; }
 
   // With `return_address`, the walk begins as if it had made the call that returns there.
