@@ -130,6 +130,7 @@ void CallLister::add_rows(const Stack& stack, std::span<const WholeCall> calls) 
   const Nanoseconds min_duration = options_.min_duration;
   const unsigned common_flags = stack.common_flags;
   for (const WholeCall& call : calls) {
+    prefetch_later_call(&call);
     if (call.duration < min_duration) continue;
     const Function& function = *call.function;
     const std::uint32_t depth = base + call.depth;
@@ -143,13 +144,14 @@ void CallLister::add_rows(const Stack& stack, std::span<const WholeCall> calls) 
   }
 }
 
-void CallLister::on_calls(Stack& stack, std::span<const WholeCall> calls) {
+void CallLister::on_forest(Stack& stack, const Forest& forest) {
+  const std::span calls = forest.calls;
   const std::uint64_t next_serial = stack.next_serial() + calls.size();
   if (is_listing_ && lists_all_plainly_) {
     add_rows(stack, calls);
   } else if (!queries_.empty() ||
              (is_listing_ && stack.calls.size() <= options_.depth.value_or(~0U))) {
-    stack.replay(calls[0], calls);
+    stack.replay(forest, calls);
   }
   next_serial_ = next_serial;
 }

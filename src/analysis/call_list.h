@@ -32,7 +32,7 @@ class CallLister final : public StackListener {
   // `roots`. Throws if a function or module that the user named was not seen.
   CallReader end_first_pass(const FunctionTable& functions, const Roots& roots);
 
-  void on_calls(Stack& stack, std::span<const WholeCall> calls) override;
+  void on_forest(Stack& stack, const Forest& forest) override;
   void on_stretch(const Stack& stack) override;
   void on_enter(const Stack& stack, Call& call) override;
   void on_leave(const Stack& stack, const Call& call, Ending ending) override;

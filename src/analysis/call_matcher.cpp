@@ -2,103 +2,135 @@
 
 namespace hwtrace::analysis {
 
-CallMatcher::CallMatcher(std::size_t batch_size)
-    : calls_(std::make_unique_for_overwrite<WholeCall[]>(batch_size)) {}
-
-[[gnu::noinline]] void CallMatcher::cut(std::span<const Step> steps, Level* top, WholeCall* end,
-                                        std::uint64_t instructions) {
-  for (const Level* level = levels_.data(); level <= top; ++level) {
-    const std::span<const WholeCall> calls(level->callees,
-                                           level == top ? end : level[1].first_call);
-    if (calls.empty()) continue;
-    const std::size_t first = calls[0].step;
-    const Forest forest{.calls = calls,
-                        .steps_left = first,
-                        .steps = level->step - first,
-                        .start = steps[first - 1].time,
-                        .end = steps[level->step - 1].time,
-                        .instructions = level->instructions - calls[0].instructions_before};
-    if ((instructions | (forest.end - forest.start)) >> 32 == 0) forests_.push_back(forest);
-  }
-  levels_[0].callees = end;
+CallMatcher::CallMatcher(Step* batch, std::size_t batch_size, std::vector<Aside>& asides)
+    : batch_(batch),
+      asides_(asides),
+      calls_(std::make_unique_for_overwrite<WholeCall[]>(batch_size)) {
+  begin_batch();
 }
 
-void CallMatcher::scan(std::span<const Step> steps) {
-  if (scanned_ == 0) {
-    forests_.clear();
-    top_ = levels_.data();
-    top_->callees = next_call_ = calls_.get();
-    instructions_ = 0;
-    transfer_ = {};
+void CallMatcher::begin_batch() {
+  steps_seen_ = 0;
+  folded_end_ = batch_;
+  top_ = levels_.data();
+  top_->callees = next_call_ = calls_.get();
+  transfer_ = {};
+}
+
+void CallMatcher::end_batch() {
+  cut(top_, next_call_);
+  begin_batch();
+}
+
+[[gnu::noinline]] void CallMatcher::add_forest(const Level& level, const WholeCall* end) {
+  const std::uint32_t at_entry =
+      &level == levels_.data() ? 0 : level.callees[-1].instructions_before;
+  const auto before = static_cast<std::uint32_t>(at_entry + level.entry->instructions);
+  asides_.emplace_back(Forest{.calls = {level.callees, end},
+                              .body = level.body,
+                              .start = level.entry->time,
+                              .end = level.time,
+                              .instructions_before = before,
+                              .instructions = level.instructions - before,
+                              .steps = level.step_number - level.entry_number - 1});
+  level.entry[1] = {.instructions = asides_.size() - 1};
+}
+
+[[gnu::noinline]] void CallMatcher::cut(const Level* top, const WholeCall* end) {
+  for (const Level* level = levels_.data(); level <= top; ++level) {
+    const WholeCall* own_end = level == top ? end : level[1].first_call;
+    if (own_end != level->callees) add_forest(*level, own_end);
   }
+}
+
+// A wait for the recorder lies in the first time that passes after its aside, and a forest does not
+// tell a stub's time from its caller's.
+inline bool CallMatcher::hides_no_wait(const WholeCall* end) const {
+  return end != levels_[0].callees && end[-1].start != static_cast<std::uint32_t>(cut_time_);
+}
+
+Step* CallMatcher::fold(Step* end) {
+  Step* kept = folded_end_;
   Level* top = top_;
   WholeCall* next = next_call_;
   std::uint64_t instructions = instructions_;
+  std::uint32_t number = steps_seen_;
+  Nanoseconds now = kept != batch_ ? kept[-1].time : 0;
   unsigned ways = transfer_.plain_ways();
-  for (std::size_t index = scanned_; index != steps.size(); ++index) {
-    const Step& step = steps[index];
-    const auto now = [&] { return static_cast<std::uint32_t>((&step)[-1].time); };
-    const auto enter = [&](std::uint8_t flags) {
-      top->body = next->function = step.first->function;
-      next->caller = transfer_.from;
-      next->start = now();
-      next->instructions_before = static_cast<std::uint32_t>(instructions);
-      next->flags = flags;
-      next->step = static_cast<std::uint32_t>(index);
-      top->callees = ++next;
-    };
-    const auto leave = [&](Ending ending) {
-      WholeCall& call = top->callees[-1];
-      call.depth = static_cast<std::uint16_t>(top - levels_.data());
-      call.ending = ending;
-      call.duration = now() - call.start;
-      call.instructions = static_cast<std::uint32_t>(instructions) - call.instructions_before;
-    };
 
-    const unsigned way = step.first != nullptr ? ways & step.first->ways_in : 0;
-    if ((way & by_return) != 0 && top->return_address == step.first->start) {
+  const auto begin_level = [&](const Site* to) {
+    top->body = to != nullptr ? to->function : nullptr;
+    top->callees = next;
+    top->entry = kept;
+    top->entry_number = number;
+  };
+  const auto enter = [&](const Site& to, std::uint8_t flags) {
+    prefetch_later_call(next);
+    next->function = to.function;
+    next->caller = transfer_.from;
+    next->start = static_cast<std::uint32_t>(now);
+    next->instructions_before = static_cast<std::uint32_t>(instructions);
+    next->depth = static_cast<std::uint16_t>(top - levels_.data());
+    next->flags = flags;
+    ++next;
+    begin_level(&to);
+  };
+  const auto leave = [&](Ending ending) {
+    WholeCall& call = top->callees[-1];
+    call.ending = ending;
+    call.duration = static_cast<std::uint32_t>(now) - call.start;
+    call.instructions = static_cast<std::uint32_t>(instructions) - call.instructions_before;
+  };
+  const auto fits_32_bits = [&] { return (instructions | (now - cut_time_)) >> 32 == 0; };
+
+  for (const Step* step = kept; step != end; ++step, ++number) {
+    const Site* to = step->first;
+    const Site* exit = step->exit;
+    const unsigned way = to != nullptr ? ways & to->ways_in : 0;
+    const bool passes_stub = way == into_stub && exit == to && exit->ways_out != 0 &&
+                             (step->time == now || hides_no_wait(next));
+    if ((way & by_return) != 0 && top->return_address == to->start && fits_32_bits()) {
       leave(Ending::returned);
       --top;
-      top->body = step.first->function;
-      top->step = static_cast<std::uint32_t>(index);
+      top->body = to->function;
+      top->step_number = number;
       top->instructions = static_cast<std::uint32_t>(instructions);
+      top->time = now;
+      kept = top->entry + 2;
     } else if ((way & by_any_call) != 0 && top != &levels_.back()) {
       ++top;
       top->return_address = transfer_.from->end;
       top->first_call = next;
-      enter(0);
-    } else if (way == into_stub && step.exit == step.first && step.exit->ways_out != 0) {
-      transfer_.go_through(*step.exit);
-      ways = transfer_.plain_ways();
-      instructions += step.instructions;
-      continue;
-    } else if ((way & by_any_jump) != 0 && top != levels_.data() &&
-               step.first->function != top->body &&
-               step.first->function != top->callees[-1].function) {
+      enter(*to, 0);
+    } else if ((way & by_any_jump) != 0 && top != levels_.data() && to->function != top->body &&
+               to->function != top->callees[-1].function && fits_32_bits()) {
+      if (next != top->callees) add_forest(*top, next);
       leave(Ending::replaced);
-      enter(tail_call);
-    } else {
-      if (next != levels_[0].callees) cut(steps, top, next, instructions);
+      enter(*to, tail_call);
+    } else if (!passes_stub) {
+      if (next != levels_[0].callees) cut(top, next);
       top = levels_.data();
+      begin_level(to);
       instructions = 0;
+      cut_time_ = step->time;
     }
-    instructions += step.instructions;
-    const bool goes_on = step.exit != nullptr && !step.exit->is_stub;
-    transfer_ = {goes_on ? step.exit : nullptr};
-    ways = goes_on ? step.exit->ways_out : 0;
+
+    if (exit != nullptr && !exit->is_stub) [[likely]] {
+      transfer_ = {exit};
+      ways = exit->ways_out;
+    } else {
+      passes_stub ? transfer_.go_through(*exit) : void(transfer_ = {});
+      ways = transfer_.plain_ways();
+    }
+    now = step->time;
+    instructions += step->instructions;
+    *kept++ = *step;
   }
-  scanned_ = steps.size();
+  steps_seen_ = number;
   top_ = top;
   next_call_ = next;
   instructions_ = instructions;
-}
-
-std::span<const Forest> CallMatcher::finish(std::span<const Step> steps) {
-  scan(steps);
-  cut(steps, top_, next_call_, instructions_);
-  for (Forest& forest : forests_) forest.steps_left = steps.size() - forest.steps_left;
-  scanned_ = 0;
-  return forests_;
+  return folded_end_ = kept;
 }
 
 }  // namespace hwtrace::analysis

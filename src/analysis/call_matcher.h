@@ -9,17 +9,19 @@
 namespace hwtrace::analysis {
 
 // Nearly all steps are a call or tail call of a function, perhaps through a stub, or a return to
-// where it was called. This finds the forests that such steps make in a batch.
+// where it was called. This folds such steps of a batch into forests, in place.
 class CallMatcher {
  public:
-  explicit CallMatcher(std::size_t batch_size);
+  // The batch has room for `batch_size` steps, and it adds its forests to `asides`.
+  CallMatcher(Step* batch, std::size_t batch_size, std::vector<Aside>& asides);
 
-  // Both take the whole batch so far. It is best to scan steps while they are in the cache.
-  void scan(std::span<const Step> steps);
-  // The result lasts until the next batch is scanned.
-  std::span<const Forest> finish(std::span<const Step> steps);
+  // Folds the steps that were added since the last time, and returns the batch's new end. The
+  // result does not depend on how often it is called, but steps should still be in the cache.
+  Step* fold(Step* end);
+  // After the last fold(). The forests last until the first of the next batch.
+  void end_batch();
 
-  std::size_t scanned() const { return scanned_; }
+  const Step* folded_end() const { return folded_end_; }
 
  private:
   // A frame that has not returned yet. The first stands for whichever was on top at the last cut.
@@ -28,22 +30,31 @@ class CallMatcher {
     const Function* body = nullptr;
     WholeCall* first_call = nullptr;  // before any tail call
     WholeCall* callees = nullptr;     // they follow its present call
+    Step* entry = nullptr;            // its first step; the next is kept for the forest of callees
+    std::uint32_t entry_number = 0;
     // As of the last return to it.
-    std::uint32_t step = 0;
+    std::uint32_t step_number = 0;
     std::uint32_t instructions = 0;
+    Nanoseconds time = 0;
   };
 
-  // Ends the forest of each level, and leaves their own calls to the tracker.
-  void cut(std::span<const Step> steps, Level* top, WholeCall* end, std::uint64_t instructions);
+  void add_forest(const Level& level, const WholeCall* end);
+  // Ends the forest of each level, and leaves their own steps to the tracker.
+  void cut(const Level* top, const WholeCall* end);
+  bool hides_no_wait(const WholeCall* end) const;
+  void begin_batch();
 
+  Step* batch_;
+  std::vector<Aside>& asides_;
   std::unique_ptr<WholeCall[]> calls_;  // left untouched until they are needed
-  std::vector<Forest> forests_;
   std::array<Level, Forest::max_depth> levels_;
 
-  std::size_t scanned_ = 0;
+  std::uint32_t steps_seen_ = 0;
+  Step* folded_end_ = nullptr;
   Level* top_ = nullptr;
   WholeCall* next_call_ = nullptr;
   std::uint64_t instructions_ = 0;  // since the last cut
+  Nanoseconds cut_time_ = 0;
   Transfer transfer_;
 };
 

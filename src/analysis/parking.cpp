@@ -87,21 +87,24 @@ bool narrow_down(std::vector<Candidate>& candidates, Steps ahead,
                  const IsSameThread& is_same_thread) {
   bool same_thread = true;
   bool is_returning = false;
+  bool is_redirected = false;
   std::size_t open_calls = 0;
   std::size_t level = 0;
   std::size_t branches = 0;
   for (const Step& step : ahead.steps) {
     if (candidates.empty() || branches >= branches_looked_ahead * own_branch_weight) return true;
-    if (step.first == nullptr) {
-      const Aside& aside = ahead.asides[step.instructions];
-      if (const auto* event = std::get_if<Event>(&aside);
-          event != nullptr && same_thread && upsets_pairing(*event))
-        return true;
-      if (const auto* change = std::get_if<ContextChange>(&aside))
-        same_thread = is_same_thread(*change->context);
-      continue;
+    const std::size_t weight = same_thread ? own_branch_weight : 1;
+    if (const auto* event = ahead.aside_of<Event>(step);
+        event != nullptr && same_thread && upsets_pairing(*event))
+      return true;
+    if (const auto* change = ahead.aside_of<ContextChange>(step))
+      same_thread = is_same_thread(*change->context);
+    if (const auto* forest = ahead.aside_of<Forest>(step)) {
+      branches += forest->steps * weight;
+      open_calls -= same_thread ? 1 : 0;
     }
-    if (step.exit != nullptr) branches += same_thread ? own_branch_weight : 1;
+    if (step.first == nullptr) continue;
+    if (step.exit != nullptr) branches += weight;
     if (!same_thread) continue;
     // A coroutine's last return goes to the entry of the code that ends it.
     if (is_returning && step.first->at_entry) return true;
@@ -111,7 +114,8 @@ bool narrow_down(std::vector<Candidate>& candidates, Steps ahead,
     if (step.exit->stack_load != StackLoad::none || step.exit->exit == Exit::system_return)
       return true;
     if (step.exit->exit == Exit::call) ++open_calls;
-    if (step.exit->exit != Exit::ret) continue;
+    is_redirected |= step.exit->redirects_return;
+    if (step.exit->exit != Exit::ret || std::exchange(is_redirected, false)) continue;
     is_returning = open_calls == 0;
     open_calls -= is_returning ? 0 : 1;
   }

@@ -55,13 +55,15 @@ inline std::uint32_t Profiler::node_of(std::uint32_t parent, const Function& fun
   return tree.nodes[previous].follower = node;
 }
 
-void Profiler::on_calls(Stack& stack, std::span<const WholeCall> calls) {
-  if (options_.with_lengths) return stack.replay(calls[0], calls);
+void Profiler::on_forest(Stack& stack, const Forest& forest) {
+  const std::span calls = forest.calls;
+  if (options_.with_lengths) return stack.replay(forest, calls);
   auto& nodes = profile_.tree.nodes;
   std::array<std::uint32_t, Forest::max_depth> path;
   std::uint32_t node = last_node_;
   path[calls[0].depth - 1] = stack.calls.back().mark;
   for (const WholeCall& call : calls) {
+    prefetch_later_call(&call);
     const std::uint32_t parent = path[call.depth - 1];
     path[call.depth] = node = node_of(parent, *call.function, node);
     const Cost cost{call.duration, call.instructions};

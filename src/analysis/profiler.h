@@ -30,7 +30,7 @@ class Profiler final : public StackListener {
 
   explicit Profiler(const Options& options);
 
-  void on_calls(Stack& stack, std::span<const WholeCall> calls) override;
+  void on_forest(Stack& stack, const Forest& forest) override;
   void on_enter(const Stack& stack, Call& call) override;
   void on_leave(const Stack& stack, const Call& call, Ending ending) override;
   void on_absence(const Stack& stack, Absence kind, Nanoseconds from, Nanoseconds to) override;

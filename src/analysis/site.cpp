@@ -161,7 +161,7 @@ std::uint8_t plain_ways_into(const Site& site) {
 std::uint8_t plain_ways_out_of(const Site& site) {
   if (site.exit > Exit::indirect_jump || site.stack_load != StackLoad::none) return 0;
   if (site.exit == Exit::ret) return into_stub | by_return;
-  if (site.scheduler != Scheduler::neither) return into_stub;
+  if (site.scheduler != Scheduler::neither || (site.is_stub && site.exit == Exit::call)) return 0;
   if (site.exit == Exit::call) return into_stub | (site.imports ? by_call_to_name : by_call);
   return into_stub | (site.imports || site.is_conditional ? by_jump_to_name : by_jump);
 }

@@ -7,8 +7,8 @@
 
 namespace hwtrace::analysis {
 
-void StackListener::on_calls(Stack& stack, std::span<const WholeCall> calls) {
-  stack.replay(calls[0], calls);
+void StackListener::on_forest(Stack& stack, const Forest& forest) {
+  stack.replay(forest, forest.calls);
 }
 
 void Stack::pass_time(Nanoseconds time) {
@@ -61,45 +61,31 @@ void Stack::replace_top(const Function& function, const Site& to, const Site* ca
   enter(function, caller, flags);
 }
 
-bool Stack::take_forest(const Forest& forest, const Step* step) {
-  const bool is_called = transfer.from == forest.calls[0].caller &&
-                         (transfer.plain_ways() & step->first->ways_in & by_any_call) != 0;
-  const bool has_same_clock =
-      progress.now == forest.start &&
-      (forest.end == forest.start || (forest.start != 0 && thread->owed == 0));
-  if (!is_called || !has_same_clock || frames.size() + Forest::max_depth >= max_depth) return false;
+bool Stack::take_at_once(const Forest& forest) {
+  const bool keeps_time = forest.end == forest.start || (forest.start != 0 && thread->owed == 0);
+  if (progress.now != forest.start || !keeps_time || frames.empty() ||
+      frames.size() + Forest::max_depth >= max_depth) {
+    return false;
+  }
   const std::uint64_t serial = world_.calls;
-  world_.listener.on_calls(*this, forest.calls);
+  world_.listener.on_forest(*this, forest);
   world_.calls = serial + forest.calls.size();
   advance(forest.end, forest.instructions);
   transfer = {};
-  frames.back().body = step[forest.steps].first->function;
+  frames.back().body = forest.body;
   return true;
 }
 
-void Stack::replay(const WholeCall& first, std::span<const WholeCall> chosen) {
+void Stack::replay(const Forest& forest, std::span<const WholeCall> chosen) {
   const Progress before = progress;
-  const auto move_to = [&](std::uint32_t time, std::uint32_t instructions) {
-    time -= first.start;
-    instructions -= first.instructions_before;
-    progress = {before.now + time, before.elapsed + time, before.active + time,
-                before.instructions + instructions};
-  };
-  Pile<const WholeCall*>& open = world_.replayed;
-  const auto leave_from = [&](std::size_t depth) {
-    for (; open.size() > depth; open.pop_back()) {
-      const WholeCall& call = *open.back();
-      move_to(call.start + call.duration, call.instructions_before + call.instructions);
-      leave_to(calls.size() - 1, call.ending);
-    }
-  };
-  for (const WholeCall& call : chosen) {
-    leave_from(call.depth - first.depth);
-    move_to(call.start, call.instructions_before);
-    open.push_back(&call);
-    enter(*call.function, call.caller, call.flags);
-  }
-  leave_from(0);
+  forest.walk(
+      chosen,
+      [&](std::uint32_t time, std::uint32_t instructions) {
+        progress = {before.now + time, before.elapsed + time, before.active + time,
+                    before.instructions + instructions};
+      },
+      [&](const WholeCall& call) { enter(*call.function, call.caller, call.flags); },
+      [&](const WholeCall& call) { leave_to(calls.size() - 1, call.ending); });
   progress = before;
 }
 

@@ -70,9 +70,8 @@ class StackListener {
   // The sites of past calls are about to go.
   virtual void keep_sites(SiteKeeper& /*keeper*/) {}
 
-  // The calls of a forest, which begin now, on top of `stack`. Unless it is overridden, the hooks
-  // above hear of each.
-  virtual void on_calls(Stack& stack, std::span<const WholeCall> calls);
+  // It starts now, on top of `stack`. By default the hooks above hear of each of its calls.
+  virtual void on_forest(Stack& stack, const Forest& forest);
 };
 
 // A trace that starts in mid-stack shows its outer frames only as it returns into them. One pass
@@ -97,7 +96,6 @@ struct StackWorld {
   std::uint64_t calls = 0;
   std::uint64_t stretches = 0;
   std::uint32_t stacks = 0;
-  Pile<const WholeCall*> replayed;  // those that are open
 };
 
 // Why the flow of a stack broke off, and what was under way.
@@ -161,12 +159,10 @@ class Stack {
   }
   const Footing& footing() const { return footing_; }
 
-  // Takes `forest` in place of its steps, which begin with `step`. False if they might mean
-  // something else here.
-  bool take_forest(const Forest& forest, const Step* step);
-  // Enters and leaves `chosen` calls, and their callers must be among them, of the forest that
-  // begins with `first`. That takes no time.
-  void replay(const WholeCall& first, std::span<const WholeCall> chosen);
+  // False if its calls must be followed one by one, since the clock or the depth is unusual.
+  bool take_at_once(const Forest& forest);
+  // Tells the listener of the `chosen` calls of a forest that starts now, and stays as it was.
+  void replay(const Forest& forest, std::span<const WholeCall> chosen);
   // That of the next call.
   std::uint64_t next_serial() const { return world_.calls; }
 

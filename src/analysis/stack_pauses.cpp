@@ -59,6 +59,10 @@ StackTracker::Runner& StackTracker::runner_of(const flow::Context& context) {
 }
 
 void StackTracker::on_aside(const Aside& aside) {
+  if (const auto* forest = std::get_if<Forest>(&aside)) {
+    if (!stack().take_at_once(*forest)) unfold(*forest);
+    return;
+  }
   if (const auto* change = std::get_if<ContextChange>(&aside)) return on_context(*change);
   if (const auto* event = std::get_if<Event>(&aside)) return on_event(*event);
   if (const auto* chain = std::get_if<const InlineChain*>(&aside)) stack().set_inlined(**chain);

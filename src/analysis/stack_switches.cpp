@@ -143,19 +143,20 @@ StackTracker::Choice StackTracker::let_others_yield() {
   std::size_t branches = 0;
   const flow::Context* context = nullptr;
   for (Step& step : ahead_.steps) {
-    const auto* change = step.first == nullptr
-                             ? std::get_if<ContextChange>(&ahead_.asides[step.instructions])
-                             : nullptr;
-    if (change != nullptr) {
+    if (const auto* change = ahead_.aside_of<ContextChange>(step)) {
       context = change->context;
       const bool is_sibling =
           context->pid == runner_->thread.context->pid && !is_running_thread(*context);
       lane = is_sibling ? &lanes[thread_key(*context)] : nullptr;
       continue;
     }
-    if (step.exit != nullptr &&
-        (++branches == most_steps_overtaken || step.time > stack().progress.now + stamp_slack))
-      return Choice::none;
+    const Forest* forest = ahead_.aside_of<Forest>(step);
+    if (forest != nullptr || step.exit != nullptr) {
+      branches += forest != nullptr ? forest->steps : 1;
+      const Nanoseconds time = forest != nullptr ? forest->end : step.time;
+      if (branches >= most_steps_overtaken || time > stack().progress.now + stamp_slack)
+        return Choice::none;
+    }
     if (lane == nullptr || (lane->exit != nullptr && lane->exit->scheduler == Scheduler::leaves))
       continue;
     lane->steps.push_back(&step);

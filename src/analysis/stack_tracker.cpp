@@ -31,24 +31,13 @@ StackTracker::StackTracker(StackListener& listener, FunctionTable& functions, co
     : world_{listener, functions, foreseen}, births_(births) {}
 
 void StackTracker::feed(Steps steps) {
-  const auto hold = [&](Steps more) {
-    for (Step step : more.steps) {
-      if (step.first == nullptr && step.instructions != 0) {
-        held_asides_.push_back(more.asides[step.instructions]);
-        step.instructions = held_asides_.size() - 1;
-      }
-      held_steps_.push_back(step);
-    }
-  };
-  std::vector<Step> joined_steps;
-  std::vector<Aside> joined_asides;
-  if (!held_steps_.empty()) {
-    hold(steps);
-    joined_steps.swap(held_steps_);
-    joined_asides = std::exchange(held_asides_, {Aside()});
-    steps = {joined_steps, joined_asides, steps.forests};
+  HeldSteps joined;
+  if (!held_.empty()) {
+    std::swap(joined, held_);
+    joined.add(steps);
+    steps = joined.steps();
   }
-  hold({steps.steps.subspan(run(steps)), steps.asides});
+  held_.add({steps.steps.subspan(run(steps)), steps.asides});
 }
 
 void StackTracker::finish() {
@@ -71,10 +60,7 @@ void StackTracker::keep_sites(SiteKeeper& keeper) {
     for (auto& [time, fork] : runner.forks) fork.keep_sites(keeper);
   }
   parked_.keep_sites(keeper);
-  for (Step& step : held_steps_) {
-    keeper.keep(step.first);
-    keeper.keep(step.exit);
-  }
+  held_.keep_sites(keeper);
   world_.listener.keep_sites(keeper);
 }
 
@@ -99,14 +85,7 @@ void StackTracker::add_findings(Findings& findings) const {
 }
 
 std::size_t StackTracker::run(Steps steps) {
-  auto forest = steps.forests.begin();
   for (std::size_t index = 0; index < steps.steps.size(); ++index) {
-    if (forest != steps.forests.end() && forest->steps_left == steps.steps.size() - index) {
-      // Its steps are gone if they ran out of turn.
-      const Step& first = steps.steps[index];
-      if (first.first != nullptr && stack().take_forest(*forest, &first)) index += forest->steps;
-      ++forest;
-    }
     const Step& step = steps.steps[index];
     if (step.first == nullptr) [[unlikely]] {
       on_aside(steps.asides[step.instructions]);
@@ -118,6 +97,36 @@ std::size_t StackTracker::run(Steps steps) {
     if (step.exit != nullptr) depart(stack(), *step.exit);
   }
   return steps.steps.size();
+}
+
+// Follows its calls by the rules, between sites that are made up to fit.
+void StackTracker::unfold(const Forest& forest) {
+  static constexpr Site returner{.exit = Exit::ret};
+  const bool could_wait = std::exchange(can_wait_, false);
+  ahead_ = {};
+  const auto go = [&](const Site& from, const Site& to) {
+    stack().transfer = {&from};
+    arrive(to);
+  };
+  std::vector<const Site*> callers;
+  std::uint32_t ran = 0;
+  forest.walk(
+      forest.calls,
+      [&](std::uint32_t time, std::uint32_t instructions) {
+        stack().advance(forest.start + time, instructions - std::exchange(ran, instructions));
+      },
+      [&](const WholeCall& call) {
+        if ((call.flags & tail_call) == 0) callers.push_back(call.caller);
+        go(*call.caller, {.function = call.function, .at_entry = true, .is_named = true});
+      },
+      [&](const WholeCall& call) {
+        if (call.ending == Ending::replaced) return;
+        const Site& caller = *callers.back();
+        callers.pop_back();
+        go(returner, {.start = caller.end, .function = caller.function, .mapping = caller.mapping});
+      });
+  can_wait_ = could_wait;
+  stack().frames.back().body = forest.body;
 }
 
 inline void StackTracker::depart(Stack& own, const Site& from) {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "analysis/gaps.h"
+#include "analysis/held_steps.h"
 #include "analysis/parking.h"
 
 namespace hwtrace::analysis {
@@ -58,6 +59,7 @@ class StackTracker {
   Stack& stack() { return *runner_->stack; }
 
   std::size_t run(Steps steps);
+  void unfold(const Forest& forest);
 
   // These give false if they must first see more steps, and are then called again.
   bool arrive(const Site& to);
@@ -112,8 +114,7 @@ class StackTracker {
   std::size_t kept_forks_ = 0;
 
   Steps ahead_;  // from the step at hand on
-  std::vector<Step> held_steps_;
-  std::vector<Aside> held_asides_ = {Aside()};
+  HeldSteps held_;
   bool can_wait_ = true;
   bool is_overtaking_ = false;
 

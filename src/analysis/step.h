@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <utility>
 #include <variant>
@@ -27,9 +28,6 @@ struct ContextChange {
   Nanoseconds time = 0;
 };
 
-// The first of each list is empty, so that a Step of zeros does nothing.
-using Aside = std::variant<std::monostate, ContextChange, Event, const InlineChain*>;
-
 enum CallFlag : std::uint8_t {
   tail_call = 1,
   entry_unseen = 2,  // it began before the trace did, or in a gap
@@ -49,35 +47,72 @@ enum class Ending : std::uint8_t {
 struct WholeCall {
   const Function* function;
   const Site* caller;
-  // These three tell only how far it lies from the first call of its forest.
+  // The low bits of the time, and of a count of instructions that its forest shares.
   std::uint32_t start;
   std::uint32_t instructions_before;
-  std::uint16_t depth;
-
-  std::uint8_t flags;
-  Ending ending;
   std::uint32_t duration;
   std::uint32_t instructions;
-  std::uint32_t step;  // the index of its first
+  std::uint16_t depth;  // from 1 on; the first of a forest is among its shallowest
+  std::uint8_t flags;
+  Ending ending;
 };
 
-// Calls that one frame made in a row, and all that those called, in order of entry. They can stand
-// for the steps from the first one's entry up to where the last returns to.
+// With several threads, a batch of calls is larger than the cache.
+inline void prefetch_later_call(const WholeCall* call) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(call) + 2048));
+}
+
+// Calls that one frame made in a row, and all that those called, in order of entry. It stands for
+// the steps between one that exits by a call and the one that the last call returns to.
 struct Forest {
-  static constexpr std::size_t max_depth = 1024;
+  static constexpr std::size_t max_depth = 512;
 
   std::span<const WholeCall> calls;
-  std::size_t steps_left = 0;  // of the batch, from its first on
-  std::size_t steps = 0;
+  const Function* body = nullptr;  // that the last returns to
   Nanoseconds start = 0;
   Nanoseconds end = 0;
+  std::uint32_t instructions_before = 0;
   std::uint32_t instructions = 0;
+  std::uint32_t steps = 0;
+
+  // Calls enter(call) and leave(call) in order for the `chosen` of its calls, which must include
+  // their callers. Before each it calls reach(time, instructions), with both counted from its
+  // start.
+  template <typename Reach, typename Enter, typename Leave>
+  void walk(std::span<const WholeCall> chosen, Reach reach, Enter enter, Leave leave) const {
+    const auto move_to = [&](std::uint32_t time, std::uint32_t count) {
+      reach(time - static_cast<std::uint32_t>(start), count - instructions_before);
+    };
+    std::array<const WholeCall*, max_depth> open;
+    std::size_t open_count = 0;
+    const auto leave_from = [&](std::size_t level) {
+      while (open_count > level) {
+        const WholeCall& call = *open[--open_count];
+        move_to(call.start + call.duration, call.instructions_before + call.instructions);
+        leave(call);
+      }
+    };
+    for (const WholeCall& call : chosen) {
+      leave_from(call.depth - calls[0].depth);
+      move_to(call.start, call.instructions_before);
+      enter(*(open[open_count++] = &call));
+    }
+    leave_from(0);
+  }
 };
+
+// The first of each list is empty, so that a Step of zeros does nothing.
+using Aside = std::variant<std::monostate, ContextChange, Event, const InlineChain*, Forest>;
 
 struct Steps {
   std::span<Step> steps;
   std::span<const Aside> asides;
-  std::span<const Forest> forests;
+
+  // Null unless `step` is an aside of that kind.
+  template <typename Kind>
+  const Kind* aside_of(const Step& step) const {
+    return step.first == nullptr ? std::get_if<Kind>(&asides[step.instructions]) : nullptr;
+  }
 };
 
 // A branch whose target has not run yet.

@@ -8,7 +8,7 @@
 namespace hwtrace::analysis {
 namespace {
 
-constexpr std::size_t steps_in_cache = 128;
+constexpr std::size_t steps_in_cache = 256;
 
 bool bears_on_stacks(EventKind kind) {
   switch (kind) {
@@ -44,15 +44,17 @@ void StepMaker::finish() {
 }
 
 void StepMaker::flush(bool is_last) {
-  const std::span steps(steps_, step_count_);
-  take_({steps, asides_, inlined_ ? std::span<const Forest>() : matcher_.finish(steps)}, is_last);
-  step_count_ = 0;
+  Step* end = matcher_.fold(next_step_);
+  matcher_.end_batch();
+  take_({{steps_, end}, asides_}, is_last);
+  next_step_ = steps_;
+  room_ = batch_size_;
   asides_.resize(1);
 }
 
 void StepMaker::add_step(const Step& step) {
-  steps_[step_count_] = step;
-  if (++step_count_ == batch_size_) flush();
+  *next_step_++ = step;
+  if (--room_ == 0) flush();
 }
 
 void StepMaker::close_run() {
@@ -136,8 +138,8 @@ template <typename Item, typename NextTime>
 void StepMaker::add_stretches(std::span<const Item> items, NextTime next_time) {
   const SiteTable& sites = *sites_;
   while (!items.empty()) {
-    const std::size_t count = std::min(items.size(), batch_size_ - step_count_);
-    Step* step = steps_ + step_count_;
+    const std::size_t count = std::min({items.size(), room_, steps_in_cache});
+    Step* step = next_step_;
     const Site* first = run_.first;
     std::uint64_t instructions = run_.instructions;
     Nanoseconds time = 0;
@@ -156,13 +158,13 @@ void StepMaker::add_stretches(std::span<const Item> items, NextTime next_time) {
       first = reinterpret_cast<const Site*>(reinterpret_cast<std::uintptr_t>(first) & goes_on);
       instructions &= goes_on;
     }
-    step_count_ = static_cast<std::size_t>(step - steps_);
+    room_ -= step - std::exchange(next_step_, step);
     run_ = {first, nullptr, time, instructions};
     items = items.subspan(count);
-    if (step_count_ == batch_size_) {
+    if (room_ == 0) {
       flush();
-    } else if (step_count_ - matcher_.scanned() >= steps_in_cache) {
-      matcher_.scan({steps_, step_count_});
+    } else if (std::cmp_greater_equal(next_step_ - matcher_.folded_end(), steps_in_cache / 2)) {
+      next_step_ = matcher_.fold(next_step_);
     }
   }
 }

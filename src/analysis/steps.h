@@ -84,9 +84,10 @@ class StepMaker final : public flow::Sink, flow::Summariser {
 
   std::unique_ptr<std::byte[]> storage_;  // left untouched until it is needed
   Step* steps_;
-  std::size_t step_count_ = 0;
+  Step* next_step_ = steps_;
+  std::size_t room_ = batch_size_;  // for steps as they are before folding
   std::vector<Aside> asides_ = {Aside()};
-  CallMatcher matcher_{batch_size_};
+  CallMatcher matcher_{steps_, batch_size_, asides_};
   Step run_;  // so far
   const InlineChain* chain_ = nullptr;
 };

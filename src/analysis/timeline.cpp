@@ -79,15 +79,17 @@ void Timeline::add(const Slice& slice) {
   dropped += std::erase_if(slices, [&](const Slice& slice) { return length_of(slice) <= *bar_; });
 }
 
-void Timeline::on_calls(Stack& stack, std::span<const WholeCall> calls) {
+void Timeline::on_forest(Stack& stack, const Forest& forest) {
+  const std::span calls = forest.calls;
   const std::size_t depth = stack.calls.size() - calls[0].depth;
   wanted_.clear();
   for (const WholeCall& call : calls) {
+    prefetch_later_call(&call);
     if (is_wanted(timed_ ? call.duration : call.instructions, call.instructions,
                   depth + call.depth))
       wanted_.push_back(call);
   }
-  if (!wanted_.empty()) stack.replay(calls[0], wanted_);
+  if (!wanted_.empty()) stack.replay(forest, wanted_);
 }
 
 void Timeline::on_enter(const Stack& stack, Call& /*call*/) {

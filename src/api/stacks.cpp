@@ -5,11 +5,11 @@ namespace {
 
 // A thread can decode ahead of its turn by one batch. Alone, it does better with a batch that stays
 // in the cache.
-constexpr std::size_t lone_batch_steps = 4096;
-constexpr std::size_t shared_batch_steps = 1 << 18;
-constexpr std::size_t steps_of_all_threads = 1 << 20;
+constexpr std::size_t lone_batch_steps = 16 << 10;
+constexpr std::size_t shared_batch_steps = 1 << 20;
+constexpr std::size_t steps_of_all_threads = 2 << 20;
 constexpr std::uint64_t lone_piece_bytes = 2 << 20;
-constexpr std::uint64_t shared_piece_bytes = 256 << 10;
+constexpr std::uint64_t shared_piece_bytes = 1 << 20;
 
 analysis::Births births_of(const flow::Scene& scene) {
   analysis::Births births;
