@@ -32,13 +32,16 @@ class Follower::Stepper : public Lane {
  private:
   static constexpr bool counts = How <= Pace::count;
   static constexpr bool once = How == Pace::count_one;
-  static constexpr unsigned narrow = once ? StepKey::swept : StepKey::few;
+
   static constexpr unsigned wide = pt::max_outcomes;
 
+  unsigned narrow() const {
+    return once ? StepKey::swept(follower_.memo_.is_vast()) : StepKey::few;
+  }
   const Step& step() const { return index_.steps[last]; }
 
   bool closes() const {
-    if (due() > narrow) return false;
+    if (due() > narrow()) return false;
     if (token->kind == PacketKind::tip) [[likely]]
       return true;
     return counts && (token->kind == PacketKind::tip_pgd || token->kind == PacketKind::tip_pge);
@@ -142,7 +145,7 @@ class Follower::Stepper : public Lane {
 
   bool take_runs() {
     const bool widens = !once && (last != 0 ? step().widens : follower_.widens_);
-    const std::size_t count = std::min<std::size_t>(due(), widens ? wide : narrow);
+    const std::size_t count = std::min<std::size_t>(due(), widens ? wide : narrow());
     if (count == 0 || !take(StepKey::run(from, place, outcomes(count)), !once)) return false;
     ++serial_steps_;
     go_on_after(step());

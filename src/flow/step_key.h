@@ -16,8 +16,9 @@ inline constexpr Place no_place = 0;
 struct StepKey {
   // The most outcomes that a key can hold besides a packet.
   static constexpr unsigned few = 20;
-  // The most in a sweep. Its steps are cheap, but each distinct one takes room in the CPU's caches.
-  static constexpr unsigned swept = 12;
+  // The most in a sweep. Its steps are cheap, but each distinct one must be learnt, and takes room
+  // in the CPU's caches.
+  static constexpr unsigned swept(bool memo_is_vast) { return memo_is_vast ? 11 : few; }
 
   // The `count` highest bits of `word`, and a 1 below them.
   static std::uint64_t marked(std::uint64_t word, std::size_t count) {

@@ -15,10 +15,11 @@ struct Runner {
   // the end of a batch it is that of a run; by any other packet but an IP, that of no step.
   template <bool Vast>
   void aim(const StepIndex& index) {
-    const std::int64_t spare = static_cast<std::int64_t>(lane.due()) - (StepKey::swept + 1);
+    constexpr unsigned width = StepKey::swept(Vast);
+    const std::int64_t spare = static_cast<std::int64_t>(lane.due()) - (width + 1);
     const std::int64_t closes = spare >> 63;
     const StepKey wanted = StepKey::closed(
-        lane.from, lane.place, lane.outcomes(StepKey::swept + ((spare + 1) & closes)),
+        lane.from, lane.place, lane.outcomes(width + ((spare + 1) & closes)),
         static_cast<unsigned>(lane.token->kind) & closes, lane.token->value & closes);
     input = wanted.input;
     tag = wanted.tag;
@@ -62,8 +63,8 @@ struct Runner {
     return true;
   }
 
-  void aim_anew(const StepIndex& index) {
-    aim<true>(index);
+  void aim_anew(Memo& memo) {
+    memo.is_vast() ? aim<true>(memo.index()) : aim<false>(memo.index());
     candidate = next_candidate = 0;
     has_just_aimed = true;
     is_stuck = false;
@@ -73,7 +74,7 @@ struct Runner {
   bool enter(Memo& memo) {
     if (!decoder->reach_step()) return false;
     lane = decoder->follower().enter_lane();
-    aim_anew(memo.index());
+    aim_anew(memo);
     return true;
   }
 
@@ -116,8 +117,8 @@ void step_side_by_side(std::span<PtDecoder* const> decoders, Memo& memo) {
     if (Runner runner{decoder}; runner.enter(memo)) runners.push_back(runner);
   }
   for (unsigned shift = 0; runners.size() > 1 && memo.is_useful() && !memo.is_untidy();) {
-    if (const StepIndex index = memo.index(); std::exchange(shift, index.shift) != index.shift) {
-      for (Runner& runner : runners) runner.aim_anew(index);
+    if (std::exchange(shift, memo.index().shift) != memo.index().shift) {
+      for (Runner& runner : runners) runner.aim_anew(memo);
     }
     memo.is_vast() ? take_steps_in_turn<true>(runners, memo)
                    : take_steps_in_turn<false>(runners, memo);
