@@ -63,6 +63,7 @@ struct HistoryOptions {
   unsigned calls = 20;
   unsigned lines = 10;
   bool first_thread_only = false;  // the one that crashed, or else ran last
+  bool system_lines = false;       // also read the debug files of the system's libraries
 };
 
 HWTRACE_API Findings write_history(const Trace& trace, const Query& query,

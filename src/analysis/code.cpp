@@ -50,10 +50,13 @@ std::string thread_name(const flow::Context& context) {
   return machine + "unknown thread";
 }
 
-bool is_system_module(std::string_view path) {
+bool is_system_library(std::string_view path) {
   const bool is_library = file_name_of(path).find(".so") != std::string_view::npos;
-  return path.starts_with('[') || path.starts_with("//") ||
-         (is_library && (path.starts_with("/usr/lib") || path.starts_with("/lib")));
+  return is_library && (path.starts_with("/usr/lib") || path.starts_with("/lib"));
+}
+
+bool is_system_module(std::string_view path) {
+  return path.starts_with('[') || path.starts_with("//") || is_system_library(path);
 }
 
 bool names_module(std::string_view name, std::string_view path) {

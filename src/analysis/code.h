@@ -34,7 +34,9 @@ inline std::string_view file_name_of(std::string_view path) {
 // "ls (pid 12)", "worker (pid 12, tid 14)", "vm 900: sh (pid 1)", "cpu 2".
 std::string thread_name(const flow::Context& context);
 
-// Whether it is the kernel, code with no file, or a library that came with the system.
+// Whether it is a library that came with the system.
+bool is_system_library(std::string_view path);
+// Whether it is that, the kernel, or code with no file.
 bool is_system_module(std::string_view path);
 
 // Whether the user means this module by `name`: its path, its file name, or that without a

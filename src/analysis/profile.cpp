@@ -2,12 +2,27 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace hwtrace::analysis {
 
+void CallTree::insert(Slot slot) {
+  std::size_t place = slot.hash;
+  while (index_[place &= index_.size() - 1].node != 0) ++place;
+  index_[place] = slot;
+}
+
 std::uint32_t CallTree::add(std::uint32_t parent, std::uint32_t function) {
+  const auto node = static_cast<std::uint32_t>(nodes.size());
+  if (2 * nodes.size() > index_.size()) {
+    for (const Slot slot : std::exchange(index_, LargeVector<Slot>(2 * index_.size()))) {
+      if (slot.node != 0) insert(slot);
+    }
+  }
+  insert({hash_of(parent, function), node});
+  make_room(nodes, node + 1);
   nodes.push_back({parent, function});
-  return index_[key_of(parent, function)] = static_cast<std::uint32_t>(nodes.size() - 1);
+  return node;
 }
 
 std::vector<Cost> CallTree::totals() const {
@@ -18,7 +33,7 @@ std::vector<Cost> CallTree::totals() const {
 }
 
 void CallTree::walk(std::span<const std::uint32_t> ranks,
-                    const std::function<bool(std::uint32_t)>& enter,
+                    const std::function<bool(std::span<const std::uint32_t>)>& enter,
                     const std::function<void(std::uint32_t)>& leave) const {
   // The children of node N are those of `children` from `starts[N]` up to `starts[N + 1]`.
   std::vector<std::uint32_t> starts(nodes.size() + 1);
@@ -28,22 +43,31 @@ void CallTree::walk(std::span<const std::uint32_t> ranks,
   for (std::uint32_t node = 1; node < nodes.size(); ++node)
     children[--starts[nodes[node].parent]] = node;
 
-  std::vector<std::span<std::uint32_t>> path;
-  const auto descend = [&](std::uint32_t node) {
-    path.push_back(std::span(children).subspan(starts[node], starts[node + 1] - starts[node]));
-    std::ranges::sort(path.back(), {},
-                      [&](std::uint32_t child) { return ranks[nodes[child].function]; });
+  // What is yet to be visited, the next last. Each open level has its first node and its floor.
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> due;  // rank and node
+  std::vector<std::pair<std::uint32_t, std::size_t>> path;
+  std::vector<std::uint32_t> alike = {0};
+  const auto descend = [&] {
+    const std::size_t floor = path.emplace_back(alike[0], due.size()).second;
+    for (const std::uint32_t node : alike) {
+      for (std::uint32_t i = starts[node]; i != starts[node + 1]; ++i)
+        due.emplace_back(ranks[nodes[children[i]].function], children[i]);
+    }
+    std::ranges::sort(std::span(due).subspan(floor), std::greater<>());
   };
-  descend(0);
-  while (!path.back().empty() || path.size() > 1) {
-    if (path.back().empty()) {
+  descend();
+  while (!due.empty() || path.size() > 1) {
+    const auto [first_node, floor] = path.back();
+    if (due.size() == floor) {
+      leave(first_node);
       path.pop_back();
-      leave(path.back().front());
-    } else if (enter(path.back().front())) {
-      descend(path.back().front());
       continue;
     }
-    path.back() = path.back().subspan(1);
+    alike.clear();
+    const std::uint32_t rank = due.back().first;
+    for (; due.size() > floor && due.back().first == rank; due.pop_back())
+      alike.push_back(due.back().second);
+    if (enter(alike)) descend();
   }
 }
 
@@ -53,33 +77,20 @@ std::uint32_t Profile::number_of(const Function& function) {
   return entry->second;
 }
 
-void Profile::add_tree(const CallTree& more, std::span<const std::uint32_t> numbers) {
-  std::vector<std::uint32_t> own(more.nodes.size());
-  for (std::size_t node = 1; node < more.nodes.size(); ++node) {
-    const CallTree::Node& other = more.nodes[node];
-    own[node] = tree.child(own[other.parent], numbers[other.function]);
-    tree.nodes[own[node]].calls += other.calls;
-    tree.nodes[own[node]].self += other.self;
-  }
-}
-
 void Profile::add(const Profile& more) {
   std::vector<std::uint32_t> numbers;
   numbers.reserve(more.functions.size());
   for (const Function& function : more.functions) numbers.push_back(number_of(function));
-  add_tree(more.tree, numbers);
+  std::vector<std::uint32_t> own(more.tree.nodes.size());
+  for (std::size_t node = 1; node < own.size(); ++node) {
+    const CallTree::Node& other = more.tree.nodes[node];
+    own[node] = tree.child(own[other.parent], numbers[other.function]);
+    tree.nodes[own[node]].calls += other.calls;
+    tree.nodes[own[node]].self += other.self;
+  }
   for (const auto& [title, cost] : more.threads) threads[title] += cost;
   for (const auto& [title, runs] : more.guests) guests[title] += runs;
   timed |= more.timed;
-}
-
-Profile Profile::by_name() const {
-  Profile named;
-  std::vector<std::uint32_t> numbers;
-  numbers.reserve(functions.size());
-  for (const Function& function : functions) numbers.push_back(named.number_of({function.name}));
-  named.add_tree(tree, numbers);
-  return named;
 }
 
 std::vector<std::pair<std::string, Cost>> Profile::busiest_threads(std::size_t most) const {
@@ -97,11 +108,23 @@ std::vector<std::uint32_t> Profile::ranks() const {
   return ranks;
 }
 
+std::vector<std::uint32_t> Profile::name_ranks() const {
+  std::vector<std::uint32_t> ranks(functions.size());
+  std::uint32_t rank = 0;
+  std::string_view name;
+  for (const auto& [function, number] : numbers_) {
+    if (std::exchange(name, function.name) != function.name) ++rank;
+    ranks[number] = rank;
+  }
+  return ranks;
+}
+
 std::vector<Profile::Totals> Profile::function_totals() const {
   const std::vector<Cost> totals = tree.totals();
   std::vector<Totals> result(functions.size());
   std::vector<std::uint32_t> open(functions.size());
-  const auto enter = [&](std::uint32_t number) {
+  const auto enter = [&](std::span<const std::uint32_t> alone) {
+    const std::uint32_t number = alone[0];
     const CallTree::Node& node = tree.nodes[number];
     Totals& sum = result[node.function];
     sum.calls += node.calls;

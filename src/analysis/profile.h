@@ -41,27 +41,41 @@ class CallTree {
   }
   // 0 if there is none.
   std::uint32_t find(std::uint32_t parent, std::uint32_t function) const {
-    const auto found = index_.find(key_of(parent, function));
-    return found == index_.end() ? 0 : found->second;
+    const std::uint32_t hash = hash_of(parent, function);
+    for (std::size_t place = hash;; ++place) {
+      const auto [own_hash, node] = index_[place & (index_.size() - 1)];
+      if (node == 0 ||
+          (own_hash == hash && nodes[node].parent == parent && nodes[node].function == function))
+        return node;
+    }
   }
 
   // With the costs of all that lies below each node.
   std::vector<Cost> totals() const;
 
-  // Depth first, below the root, siblings by ascending `ranks[function]`. Below a node for which
-  // `enter` returns false nothing is visited, and `leave` is not called for it.
-  void walk(std::span<const std::uint32_t> ranks, const std::function<bool(std::uint32_t)>& enter,
-            const std::function<void(std::uint32_t)>& leave) const;
+  // Depth first, below the root, siblings by ascending `ranks[function]`. Those of one rank are
+  // visited together, as if they were one node. Below nodes for which `enter` returns false nothing
+  // is visited, and `leave` is not called for them.
+  void walk(std::span<const std::uint32_t> ranks,
+            const std::function<bool(std::span<const std::uint32_t> nodes)>& enter,
+            const std::function<void(std::uint32_t first_node)>& leave) const;
 
-  std::vector<Node> nodes = {Node()};
+  LargeVector<Node> nodes = {Node()};
 
  private:
-  static std::uint64_t key_of(std::uint32_t parent, std::uint32_t function) {
-    return std::uint64_t{parent} << 32 | function;
+  // A third of the size of a general map's, since the nodes hold the keys.
+  struct Slot {
+    std::uint32_t hash = 0;
+    std::uint32_t node = 0;
+  };
+
+  static std::uint32_t hash_of(std::uint32_t parent, std::uint32_t function) {
+    return NumberHash()(std::uint64_t{function} << 24 ^ parent);
   }
   std::uint32_t add(std::uint32_t parent, std::uint32_t function);
+  void insert(Slot slot);
 
-  NumberMap<std::uint64_t, std::uint32_t> index_;
+  LargeVector<Slot> index_ = LargeVector<Slot>(2);  // at most half full
 };
 
 // What stacks cost. It holds only names and numbers, so that runs add up.
@@ -95,10 +109,10 @@ struct Profile {
 
   // Each function's place in the order by name.
   std::vector<std::uint32_t> ranks() const;
+  // The same, but functions of one name share a place.
+  std::vector<std::uint32_t> name_ranks() const;
   std::vector<Totals> function_totals() const;
   std::vector<std::pair<std::string, Cost>> busiest_threads(std::size_t most) const;
-  // With functions of the same name made one.
-  Profile by_name() const;
 
   std::vector<Function> functions;
   CallTree tree;
@@ -107,8 +121,6 @@ struct Profile {
   bool timed = false;
 
  private:
-  void add_tree(const CallTree& more, std::span<const std::uint32_t> numbers);
-
   std::map<Function, std::uint32_t> numbers_;
 };
 

@@ -18,11 +18,14 @@ Command history_command() {
       .examples =
           "  hwtrace record --ring 1M -- ./crashes; hwtrace history\n"
           "  hwtrace history --tid 4711 --calls 100 --lines 0",
-      .options = {count_option("--calls", "Show the last N calls", options->calls),
-                  count_option("--lines", "Show the last N source lines", options->lines),
-                  layout_option(options->rows),
-                  fields_option(options->rows,
-                                "machine vcpu pid tid section index symbol module ip line")}};
+      .options = {
+          count_option("--calls", "Show the last N calls", options->calls),
+          count_option("--lines", "Show the last N source lines", options->lines),
+          flag_option("--system-lines", "Show source lines of the system's libraries too; slower",
+                      options->system_lines),
+          layout_option(options->rows),
+          fields_option(options->rows,
+                        "machine vcpu pid tid section index symbol module ip line")}};
   add_reading_options(command, *reading);
   command.run = [reading, options] { return run_reading(*reading, *options, write_history); };
   return command;

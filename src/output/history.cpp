@@ -27,9 +27,18 @@ struct HistoryRow {
   std::string remark;
 };
 
-HistoryRow row_at(const CodePlace& place) {
+// To decompress the C library's debug file takes ten times as long as all else on a short trace.
+std::optional<image::SourceLine> line_at(const CodePlace& place, const HistoryOptions& options) {
+  const bool is_left_out = place.mapping != nullptr && !options.system_lines &&
+                           analysis::is_system_library(place.mapping->module->path());
+  return is_left_out ? std::nullopt : place.line();
+}
+
+CodePlace place_of(const analysis::Place& place) { return {place.address, place.mapping}; }
+
+HistoryRow row_at(const CodePlace& place, const HistoryOptions& options) {
   return {std::string(place.symbol_name()), place.mapping->module->path(), place.address,
-          place.line()};
+          line_at(place, options)};
 }
 
 // Where the thread would have gone on.
@@ -59,13 +68,12 @@ std::string remark_on(const analysis::Call& call, bool is_root) {
 
 // Innermost first, with the functions that were inlined at each place.
 std::vector<HistoryRow> stack_rows(std::span<const ThreadHistory::Frame> frames,
-                                   const CodePlace& top) {
+                                   const CodePlace& top, const HistoryOptions& options) {
   std::vector<HistoryRow> rows;
   for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
-    const CodePlace place =
-        frame == frames.rbegin() ? top : CodePlace{frame->place.address, frame->place.mapping};
+    const CodePlace place = frame == frames.rbegin() ? top : place_of(frame->place);
     const analysis::Function& function = *frame->call.function;
-    std::optional<image::SourceLine> line = place.line();
+    std::optional<image::SourceLine> line = line_at(place, options);
     if (line) {
       const auto inlined =
           place.mapping->module->frames_at(place.mapping->module_address(place.address));
@@ -82,18 +90,19 @@ std::vector<HistoryRow> stack_rows(std::span<const ThreadHistory::Frame> frames,
 }
 
 // A fault at a function's first instruction, as in a stack overflow, comes before its frame.
-std::vector<HistoryRow> final_stack_rows(const ThreadHistory& thread) {
-  std::vector<HistoryRow> rows = stack_rows(thread.stack, last_place(thread));
+std::vector<HistoryRow> final_stack_rows(const ThreadHistory& thread,
+                                         const HistoryOptions& options) {
+  std::vector<HistoryRow> rows = stack_rows(thread.stack, last_place(thread), options);
   const CodePlace next = next_place(thread);
   if (next.mapping != nullptr && !thread.hops.empty() &&
       analysis::is_call(thread.hops.back()->block->kind)) {
-    rows.insert(rows.begin(), row_at(next));
+    rows.insert(rows.begin(), row_at(next, options));
   }
   return rows;
 }
 
 // Oldest first. Where there are no lines, blocks stand for them.
-std::vector<HistoryRow> line_rows(const ThreadHistory& thread, std::size_t count) {
+std::vector<HistoryRow> line_rows(const ThreadHistory& thread, const HistoryOptions& options) {
   std::vector<CodePlace> places;
   for (const flow::Hop* hop : thread.hops) {
     analysis::for_each_instruction(hop->block->start, analysis::sizes_of(*hop->block),
@@ -105,17 +114,18 @@ std::vector<HistoryRow> line_rows(const ThreadHistory& thread, std::size_t count
   if (!places.empty()) places.back() = last_place(thread);
   std::vector<HistoryRow> rows;
   bool ends_block = true;
-  for (auto place = places.rbegin(); place != places.rend() && rows.size() < count; ++place) {
+  for (auto place = places.rbegin(); place != places.rend() && rows.size() < options.lines;
+       ++place) {
     if (place->mapping == nullptr) {
       ends_block = true;
       continue;
     }
-    const auto line = place->line();
+    const auto line = line_at(*place, options);
     const auto* later = rows.empty() || !rows.back().line ? nullptr : &*rows.back().line;
     const bool is_new = line ? line->line != 0 && (later == nullptr || later->line != line->line ||
                                                    later->file != line->file)
                              : ends_block;
-    if (is_new) rows.push_back(row_at(*place));
+    if (is_new) rows.push_back(row_at(*place, options));
     ends_block = false;
   }
   std::ranges::reverse(rows);
@@ -140,10 +150,11 @@ class HistoryText {
     if (style_.timed)
       text += paint_(Ink::faint, fmt::format("  last seen at {} s", seconds_text(thread.end)));
     text += '\n' + ending_text(thread);
-    text += section("Stack, innermost first", final_stack_rows(thread), true);
-    text += section("Stack before the last gap", stack_rows(thread.lost_stack, {}), true);
+    text += section("Stack, innermost first", final_stack_rows(thread, style_.options), true);
+    text += section("Stack before the last gap", stack_rows(thread.lost_stack, {}, style_.options),
+                    true);
     return text + calls_text(thread) +
-           section("Last lines", line_rows(thread, style_.options.lines), false);
+           section("Last lines", line_rows(thread, style_.options), false);
   }
 
  private:
@@ -208,7 +219,7 @@ class HistoryText {
         std::ranges::min(thread.calls, {}, &ThreadHistory::RecentCall::depth).depth;
     Table table({{"", true, Ink::number}, {"", false, Ink::name}, {"", false, Ink::place}});
     for (const auto& [call, depth, repeats] : thread.calls) {
-      const auto line = call.caller != nullptr ? call.caller->exit_line() : std::nullopt;
+      const auto line = line_at(place_of(analysis::exit_of(call.caller)), style_.options);
       std::string name =
           std::string(2 * std::min<std::size_t>(depth - shallowest, deepest_indent), ' ') +
           printable(call.function->name);
@@ -236,10 +247,9 @@ Columns history_columns(const RowFormat& rows) {
 std::string history_fields(const ThreadHistory& thread, const HistoryOptions& options) {
   std::vector<HistoryRow> calls;
   for (const ThreadHistory::RecentCall& recent : thread.calls) {
-    const analysis::Site* caller = recent.call.caller;
+    const CodePlace caller = place_of(analysis::exit_of(recent.call.caller));
     calls.push_back({recent.call.function->name, recent.call.function->module_path(),
-                     analysis::exit_of(caller).address,
-                     caller != nullptr ? caller->exit_line() : std::nullopt});
+                     caller.address, line_at(caller, options)});
   }
   const Columns columns = history_columns(options.rows);
   const flow::Context& who = *thread.context;
@@ -268,9 +278,9 @@ std::string history_fields(const ThreadHistory& thread, const HistoryOptions& op
       });
     }
   };
-  add("stack", final_stack_rows(thread));
+  add("stack", final_stack_rows(thread, options));
   add("call", calls);
-  add("line", line_rows(thread, options.lines));
+  add("line", line_rows(thread, options));
   return std::string(text.view());
 }
 

@@ -105,8 +105,8 @@ class PprofWriter {
 
   void add_samples() {
     std::vector<std::uint32_t> path;
-    const auto enter = [&](std::uint32_t number) {
-      const analysis::CallTree::Node& node = profile_.tree.nodes[number];
+    const auto enter = [&](std::span<const std::uint32_t> alone) {
+      const analysis::CallTree::Node& node = profile_.tree.nodes[alone[0]];
       path.push_back(ranks_[node.function] + 1);
       const std::uint64_t values[] = {node.calls, node.self.instructions, node.self.time};
       {

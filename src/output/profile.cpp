@@ -134,17 +134,18 @@ void FunctionList::write(const TallyOptions& options, Output& out) const {
 }
 
 void write_folded(const Profile& profile, Measure by, Output& out) {
-  const Profile named = profile.by_name();
+  const auto& nodes = profile.tree.nodes;
   std::vector<std::string> names;
-  names.reserve(named.functions.size());
-  for (const Profile::Function& function : named.functions)
+  names.reserve(profile.functions.size());
+  for (const Profile::Function& function : profile.functions)
     names.push_back(frame_name(function.name));
   TextBuffer path;
   TextBuffer text;
-  const auto enter = [&](std::uint32_t number) {
-    const analysis::CallTree::Node& node = named.tree.nodes[number];
-    path.add(names[node.function]);
-    if (const std::uint64_t amount = amount_of(node.self, by); amount != 0) {
+  const auto enter = [&](std::span<const std::uint32_t> namesakes) {
+    path.add(names[nodes[namesakes[0]].function]);
+    std::uint64_t amount = 0;
+    for (const std::uint32_t node : namesakes) amount += amount_of(nodes[node].self, by);
+    if (amount != 0) {
       text.add(path.view());
       text.add(' ');
       text.add_decimal(amount);
@@ -154,8 +155,8 @@ void write_folded(const Profile& profile, Measure by, Output& out) {
     path.add(';');
     return true;
   };
-  named.tree.walk(named.ranks(), enter, [&](std::uint32_t node) {
-    path.truncate(path.size() - names[named.tree.nodes[node].function].size() - 1);
+  profile.tree.walk(profile.name_ranks(), enter, [&](std::uint32_t node) {
+    path.truncate(path.size() - names[nodes[node].function].size() - 1);
   });
   out.write(text.view());
 }

@@ -143,7 +143,8 @@ class ReportData {
     }
     std::vector<std::string> rows;
     std::size_t depth = 0;
-    const auto enter = [&](std::uint32_t number) {
+    const auto enter = [&](std::span<const std::uint32_t> alone) {
+      const std::uint32_t number = alone[0];
       if (share_of(costs_[number]) <= least) return false;
       const analysis::CallTree::Node& node = profile_.tree.nodes[number];
       rows.push_back(fmt::format("[{},{},{},{},{}]", ++depth, rows_[node.function], node.calls,

@@ -50,6 +50,17 @@ TEST(History, EndsAtTheFaultingLine) {
   EXPECT_THAT(text, testing::EndsWith("the null store\n"));
 }
 
+TEST(FullHistory, HasLinesOfTheSystemsLibrariesOnlyOnRequest) {
+  const Workspace workspace;
+  record_crash(workspace, "gcc -O0", "41414141");
+  const std::string command = "hwtrace history --fields symbol,line";
+  const std::string usual = workspace.output_of(command);
+  EXPECT_THAT(usual, ContainsRegex("\nmain\t[^\n]*crash.c:"));
+  EXPECT_THAT(usual, HasSubstr("\n__libc_start_main\t\n"));
+  EXPECT_THAT(workspace.output_of(command + " --system-lines"),
+              ContainsRegex("\n__libc_start_main\t[^\n]*libc-start.c:"));
+}
+
 TEST(History, EndsAtASnapshotsTrigger) {
   const Workspace workspace;
   workspace.write("spin.c", R"(

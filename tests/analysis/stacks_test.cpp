@@ -172,6 +172,39 @@ TEST(CallListing, NeedsNoRoomForATemporaryFileAndLeavesNone) {
   }
 }
 
+// With --inline each step is followed by itself, and with no DWARF that is all that it changes.
+void expect_the_same_from_forests_as_from_steps(const Workspace& workspace) {
+  for (const char* command : {"calls --fields depth,symbol,start,duration,instructions,flags",
+                              "calls", "profile --format tsv", "timeline --max-size 64K"}) {
+    const auto sum_with = [&](std::string_view options) {
+      return workspace.output_of(
+          fmt::format("hwtrace {} {} -o out && cksum <out", command, options));
+    };
+    const std::string of_steps = sum_with("--inline --threads 1");
+    EXPECT_EQ(sum_with("--threads 1"), of_steps) << command;
+    EXPECT_EQ(sum_with("--threads 3"), of_steps) << command;
+  }
+}
+
+TEST(Forests, MeanWhatTheirStepsDoAmidWaitsAndCoroutines) {
+  const Workspace workspace;
+  build_and_record(workspace, "gcc -O2 -static -s", "analysis/programs/stacks.c",
+                   "--timing cycles");
+  expect_the_same_from_forests_as_from_steps(workspace);
+}
+
+TEST(FullStacks, OverflowAtTheSameCallInAForestAsAlone) {
+  const Workspace workspace;
+  workspace.write("deep.c", R"(
+    void leaf(void) {}
+    void twig(void) { leaf(); leaf(); }
+    void down(int left) { twig(); if (left) down(left - 1); twig(); }
+    int main(void) { down(1050000); })");
+  workspace.output_of("gcc -static -Wl,-S deep.c && ulimit -s 65536 && hwtrace record -- ./a.out");
+  EXPECT_THAT(workspace.run("hwtrace calls --depth 0").err, HasSubstr("past the limit"));
+  expect_the_same_from_forests_as_from_steps(workspace);
+}
+
 TEST(InlinedFunctions, AreFramesOnRequest) {
   const Workspace workspace;
   build_and_record(workspace, "gcc -O2 -g", "analysis/programs/requests.c");
