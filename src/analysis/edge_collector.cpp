@@ -1,5 +1,6 @@
 #include "analysis/edge_collector.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "analysis/afl_map.h"
@@ -65,6 +66,18 @@ void EdgeCollector::on_counts(std::span<const flow::HopCount> counts) {
     }
   }
   listed_count_ = listed_count;
+}
+
+std::vector<EdgeCount> sorted_and_summed(std::vector<EdgeCount> edges) {
+  const auto ends = [](const EdgeCount& edge) { return std::pair(edge.from, edge.to); };
+  std::ranges::stable_sort(edges, {}, ends);
+  std::size_t sums = 0;
+  for (const EdgeCount edge : edges) {
+    if (sums == 0 || ends(edges[sums - 1]) != ends(edge)) edges[sums++] = {edge.from, edge.to};
+    edges[sums - 1].count += edge.count;
+  }
+  edges.resize(sums);
+  return edges;
 }
 
 }  // namespace hwtrace::analysis

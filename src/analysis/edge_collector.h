@@ -48,4 +48,7 @@ class EdgeCollector final : public flow::CountSink {
   Event first_gap_;
 };
 
+// By `from` and then `to`, with one entry for each pair.
+std::vector<EdgeCount> sorted_and_summed(std::vector<EdgeCount> edges);
+
 }  // namespace hwtrace::analysis

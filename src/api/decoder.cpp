@@ -13,12 +13,15 @@ namespace hwtrace {
 namespace {
 
 constexpr std::uint64_t edge_piece_bytes = 4 << 20;
+// Only between pieces can a decoder forget the code of processes that have ended.
+constexpr std::uint64_t visit_piece_bytes = 8 << 20;
 
 class VisitingSink final : public flow::Sink {
  public:
   explicit VisitingSink(FlowVisitor& visitor) : visitor_(visitor) {}
 
   void on_context(const flow::Context& context, Nanoseconds) override {
+    if (std::exchange(context_, &context) == &context) return;
     visitor_.on_thread(
         {context.machine, context.vcpu, context.cpu, context.pid, context.tid, context.comm});
   }
@@ -42,6 +45,7 @@ class VisitingSink final : public flow::Sink {
 
  private:
   FlowVisitor& visitor_;
+  const flow::Context* context_ = nullptr;
 };
 
 struct EdgeWorker {
@@ -50,17 +54,6 @@ struct EdgeWorker {
   flow::Decoder decoder;
   analysis::EdgeCollector collector;
 };
-
-std::vector<EdgeCount> sorted_and_summed(std::vector<EdgeCount> edges) {
-  const auto ends = [](const EdgeCount& edge) { return std::pair(edge.from, edge.to); };
-  std::ranges::sort(edges, {}, ends);
-  std::vector<EdgeCount> sums;
-  for (const EdgeCount& edge : edges) {
-    if (sums.empty() || ends(sums.back()) != ends(edge)) sums.push_back({edge.from, edge.to});
-    sums.back().count += edge.count;
-  }
-  return sums;
-}
 
 Trace trace_of_code_alone(const OpenOptions& options) {
   return Trace(std::make_shared<const Trace::State>(recording::raw_recording({}, options.trace),
@@ -81,7 +74,7 @@ std::string_view ExecutedBlock::module() const {
 
 void visit_flow(const Trace& trace, const DecodeOptions& options, FlowVisitor& visitor) {
   const flow::Plan plan(scene_of(trace), options.selection, flow::Order::by_time,
-                        std::numeric_limits<std::uint64_t>::max());
+                        visit_piece_bytes);
   flow::Decoder decoder(scene_of(trace), {options.selection, 1, options.memo});
   VisitingSink sink(visitor);
   for (std::size_t piece = 0; piece < plan.size(); ++piece) decoder.decode(plan[piece], sink);
@@ -102,7 +95,7 @@ std::vector<EdgeCount> count_edges(const Trace& trace, const DecodeOptions& opti
     worker->decoder.flush_counts(worker->collector);
     edges.insert(edges.end(), worker->collector.edges().begin(), worker->collector.edges().end());
   }
-  return sorted_and_summed(std::move(edges));
+  return analysis::sorted_and_summed(std::move(edges));
 }
 
 struct BufferDecoder::State : EdgeWorker {

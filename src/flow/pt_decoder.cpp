@@ -231,7 +231,9 @@ inline bool PtDecoder::has_outcomes_to_take() {
 inline void PtDecoder::step_without_memo() {
   const BatchCursor& cursor = follower_.cursor();
   if (has_outcomes_to_take()) {
+    const bool ends_psb = rules_.in_psb();  // a damaged one
     rules_.apply_outcomes(batch_.offset + cursor.token->offset);
+    if (ends_psb) pass_boundaries();
   } else if (cursor.token->kind != PacketKind::pad) {
     take_tokens();
   } else if (!next_batch()) {

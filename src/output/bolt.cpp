@@ -1,22 +1,14 @@
-
-
 #include <algorithm>
 #include <vector>
 
 #include "analysis/code.h"
+#include "analysis/edge_collector.h"
 #include "base/number_map.h"
-
 #include "output/coverage.h"
 
 namespace hwtrace::output {
 
 namespace {
-
-struct Count {
-  Address from = 0;
-  Address to = 0;
-  std::uint64_t count = 0;
-};
 
 bool stays_in_function(const analysis::Counts::Block& block,
                        std::span<const analysis::Counts::Block> all) {
@@ -24,14 +16,10 @@ bool stays_in_function(const analysis::Counts::Block& block,
   return next != all.end() && next->start == block.end() && next->function == block.function;
 }
 
-void write_sums(std::vector<Count>& counts, std::string_view head, std::string_view tail,
+void write_sums(std::vector<EdgeCount> counts, std::string_view head, std::string_view tail,
                 Output& out) {
-  const auto ends = [](const Count& each) { return std::pair(each.from, each.to); };
-  std::ranges::stable_sort(counts, {}, ends);
   TextBuffer text;
-  for (auto next = counts.begin(); next != counts.end();) {
-    Count sum = *next;
-    while (++next != counts.end() && ends(*next) == ends(sum)) sum.count += next->count;
+  for (const EdgeCount& sum : analysis::sorted_and_summed(std::move(counts))) {
     text.add(head);
     text.add_hex(sum.from);
     text.add(' ');
@@ -49,8 +37,8 @@ void write_sums(std::vector<Count>& counts, std::string_view head, std::string_v
 // "B from to count mispredictions" is a taken branch, and "F first last count" a run of
 // instructions, which BOLT turns into the edges between the basic blocks inside it.
 void write_bolt(const analysis::Counts& counts, std::uint32_t module, Output& out) {
-  std::vector<Count> branches;
-  std::vector<Count> runs;
+  std::vector<EdgeCount> branches;
+  std::vector<EdgeCount> runs;
   NumberMap<Address, Address> calls;  // by return address
   const auto blocks = counts.blocks_of(module);
   for (const analysis::Counts::Block& block : blocks) {
@@ -74,9 +62,9 @@ void write_bolt(const analysis::Counts& counts, std::uint32_t module, Output& ou
     }
   }
 
-  std::erase_if(runs, [](const Count& run) { return run.from == run.to; });
-  write_sums(branches, "B ", " 0\n", out);
-  write_sums(runs, "F ", "\n", out);
+  std::erase_if(runs, [](const EdgeCount& run) { return run.from == run.to; });
+  write_sums(std::move(branches), "B ", " 0\n", out);
+  write_sums(std::move(runs), "F ", "\n", out);
 }
 
 }  // namespace hwtrace::output

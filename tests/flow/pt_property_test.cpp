@@ -101,22 +101,84 @@ TEST(RandomPrograms, StreamsMergeInTimeOrderHoweverTheWorkIsCut) {
   }
 }
 
+TEST(RandomPrograms, CycleTimesInADamagedTraceAreThoseOfThePlainWalker) {
+  const Workspace workspace;
+  for (unsigned seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    const RandomProgram program(dice, 0x400000);
+    RandomRun run(program, dice, {.mtc = dice.one_in(2), .cyc = true}, 20'000);
+    for (int i = 0; i < 10; ++i) run.damage();
+    const flow::Scene scene({.streams = {run.stream()}}, code_of(program, workspace));
+    expect_same(decode_flow(scene), decode_flow(scene, {.memo = false}));
+  }
+}
+
+// Notes the time of each call, and how many instructions have run by then.
+class CallTimer final : public flow::Sink, flow::Summariser {
+ public:
+  void on_context(const flow::Context&, Nanoseconds) override {}
+  void on_event(const Event&) override {}
+  void on_hops(std::span<const flow::Hop* const>, Nanoseconds) override { FAIL(); }
+  Summariser* summariser() override { return this; }
+
+  std::size_t summarise(std::span<const flow::Hop* const> hops, flow::Summary* to,
+                        std::uint16_t* last_hops) override {
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < hops.size(); ++i) {
+      if (count == 0 || to[count - 1] % 2 == 1) to[count++] = 0;
+      to[count - 1] += 2 * hops[i]->block->instruction_count +
+                       (hops[i]->block->kind == BranchKind::call ? 1 : 0);
+      last_hops[count - 1] = i;
+    }
+    return count;
+  }
+
+  void on_summaries(std::span<const flow::Summary> summaries, Nanoseconds time) override {
+    for (const flow::Summary summary : summaries) {
+      instructions_ += summary / 2;
+      if (summary % 2 == 1) times[instructions_] = time;
+    }
+  }
+
+  std::map<std::size_t, Nanoseconds> times;
+
+ private:
+  std::size_t instructions_ = 0;
+};
+
+TEST(RandomPrograms, ASummaryHasTheTimeOfItsLastHop) {
+  const Workspace workspace;
+  std::size_t calls = 0;
+  for (unsigned seed = 0; seed < 20 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    const RandomProgram program(dice, 0x400000);
+    const RandomRun run(program, dice, {.mtc = true, .cyc = true}, 20'000);
+    const flow::Scene scene({.streams = {run.stream()}}, code_of(program, workspace));
+    const FlowLog plain = decode_flow(scene, {.memo = false});
+    CallTimer timer;
+    flow::Decoder(scene, {}).decode(run.stream(), timer);
+    for (const auto& [instructions, time] : timer.times)
+      ASSERT_EQ(time, plain.times[instructions - 1]);
+    calls += timer.times.size();
+  }
+  EXPECT_GT(calls, 1000);
+}
+
 TEST(RandomPrograms, DamageLosesOnlyTheStretchUpToTheNextPsb) {
   const Workspace workspace;
   for (unsigned seed = 0; seed < 60; ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Dice dice(seed);
     const RandomProgram program(dice, 0x400000);
-    const RandomRun run(program, dice, {.psb_bytes = 256}, 20'000);
-    recording::Stream stream = run.stream();
-    std::vector<std::uint8_t> bytes(stream.bytes.size());
-    stream.bytes.copy(0, bytes);
-    const std::size_t damaged = dice.below(bytes.size() / 2);
-    bytes[damaged] ^= 1 + dice.below(255);
-
+    RandomRun run(program, dice, {.psb_bytes = 256}, 20'000);
+    const std::size_t damaged = run.damage();
+    const recording::Stream stream = run.stream();
+    std::vector<std::uint8_t> later_bytes(stream.bytes.size() - damaged - 1);
+    stream.bytes.copy(damaged + 1, later_bytes);
     recording::Stream rest = stream;
-    rest.bytes = Rope(Bytes(bytes).subspan(damaged + 1));
-    stream.bytes = Rope(bytes);
+    rest.bytes = Rope(later_bytes);
     const std::vector<Address> all =
         decode_flow({{.streams = {stream}}, code_of(program, workspace)}).instructions;
     const std::vector<Address> tail =

@@ -9,18 +9,35 @@ namespace {
 constexpr std::size_t ample_memo_bytes = 64 << 20;
 constexpr std::size_t scant_memo_bytes = 64 << 10;  // 256 steps
 
-EdgeCounts count_with(const flow::Scene& scene, std::size_t memo_bytes, bool side_by_side) {
-  flow::BlockStore store;
-  flow::PtKnowledge knowledge(store, memo_bytes);
+struct Counter {
+  Counter(const flow::Scene& scene, std::size_t memo_bytes)
+      : stream(scene.recording().streams.front()),
+        knowledge(store, memo_bytes),
+        counter(scene, all, flow::Resume::at_next_address, knowledge) {}
+
+  void count(bool side_by_side) {
+    const flow::StreamPart whole{0, 0, stream.bytes.size()};
+    side_by_side ? counter.count_side_by_side(stream, whole, sink)
+                 : counter.count(stream, whole, sink);
+  }
+
+  EdgeCounts edges() {
+    knowledge.flush_counts(sink);
+    return sink.edges;
+  }
+
+  const recording::Stream& stream;
   const Selection all;
-  flow::PtCounter counter(scene, all, flow::Resume::at_next_address, knowledge);
-  const recording::Stream& stream = scene.recording().streams.front();
-  const flow::StreamPart whole{0, 0, stream.bytes.size()};
+  flow::BlockStore store;
+  flow::PtKnowledge knowledge;
+  flow::PtCounter counter;
   EdgeCounter sink;
-  side_by_side ? counter.count_side_by_side(stream, whole, sink)
-               : counter.count(stream, whole, sink);
-  knowledge.flush_counts(sink);
-  return sink.edges;
+};
+
+EdgeCounts count_with(const flow::Scene& scene, std::size_t memo_bytes, bool side_by_side) {
+  Counter counter(scene, memo_bytes);
+  counter.count(side_by_side);
+  return counter.edges();
 }
 
 TEST(Sweep, CountsWhatRanEvenIfTheMemoFillsAgainAndAgain) {
@@ -36,25 +53,63 @@ TEST(Sweep, CountsWhatRanEvenIfTheMemoFillsAgainAndAgain) {
     EXPECT_EQ(count_with(scene, ample_memo_bytes, true), run.edges);
     EXPECT_EQ(count_with(scene, scant_memo_bytes, true), run.edges);
     EXPECT_EQ(count_with(scene, scant_memo_bytes, false), run.edges);
+    EXPECT_EQ(count_with(scene, 0, true), run.edges);
   }
 }
 
-TEST(Sweep, CountsADamagedTraceAsThePlainWalkerDoes) {
+TEST(Sweep, KeepsItsCountsAndStepsWhenTheMemoGathersTheHotOnes) {
   const Workspace workspace;
-  for (unsigned seed = 0; seed < 40 && !HasFailure(); ++seed) {
+  std::array<int, 2> by_vastness = {};
+  for (unsigned seed = 0; seed < 30 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Dice dice(seed);
     const RandomProgram program(dice, 0x400000);
-    const RandomRun run(program, dice, {.psb_bytes = 512}, 30'000);
-    recording::Stream stream = run.stream();
-    std::vector<std::uint8_t> bytes(stream.bytes.size());
-    stream.bytes.copy(0, bytes);
-    for (int i = 0; i < 10; ++i) bytes[dice.below(bytes.size())] ^= 1 + dice.below(255);
-    stream.bytes = Rope(bytes);
-    const flow::Scene scene({.streams = {stream}}, code_of(program, workspace));
-    EXPECT_EQ(count_with(scene, ample_memo_bytes, true), count_with(scene, 0, true));
+    const RandomRun run(program, dice, {.psb_bytes = 128}, 20'000);
+    const flow::Scene scene({.streams = {run.stream()}}, code_of(program, workspace));
+    Counter counter(scene, ample_memo_bytes);
+    constexpr int rounds = 3;
+    for (int round = 0; round < rounds; ++round) {
+      ++by_vastness[counter.knowledge.memo().is_vast() ? 1 : 0];
+      counter.count(true);
+      counter.knowledge.memo().tidy();
+    }
+    EdgeCounts expected = run.edges;
+    for (auto& [edge, count] : expected) count *= rounds;
+    EXPECT_EQ(counter.edges(), expected);
+  }
+  EXPECT_GE(std::ranges::min(by_vastness), 5);
+}
+
+bool names_another_mode(const Rope& trace) {
+  for (pt::PacketReader reader(trace, 0); !reader.at_end();) {
+    const pt::Packet packet = reader.next();
+    if (packet.kind == pt::PacketKind::mode_exec && pt::isa_of(packet.value) != Isa::x86_64)
+      return true;
+  }
+  return false;
+}
+
+void check_damaged_traces(unsigned first_seed, unsigned count) {
+  const Workspace workspace;
+  for (unsigned seed = first_seed; seed < first_seed + count && !testing::Test::HasFailure();
+       ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    const RandomProgram program(dice, 0x400000);
+    RandomRun run(program, dice, {.psb_bytes = 128}, 6'000);
+    for (int i = 0; i < 20; ++i) run.damage();
+    const flow::Scene scene({.streams = {run.stream()}}, code_of(program, workspace));
+    // Only a decoder that has read the PSB+ before can doubt one that names another mode.
+    if (names_another_mode(run.stream().bytes)) continue;
+    const EdgeCounts plain = count_with(scene, 0, false);
+    EXPECT_EQ(count_with(scene, ample_memo_bytes, true), plain);
+    EXPECT_EQ(count_with(scene, 0, true), plain);
+    EXPECT_EQ(count_edges(scene, {}, 200), plain);
   }
 }
+
+TEST(Sweep, CountsADamagedTraceAsOnePlainWalkerDoes) { check_damaged_traces(0, 100); }
+TEST(FullSweep, CountsADamagedTraceAsOnePlainWalkerDoes) { check_damaged_traces(100, 5000); }
 
 TEST(FullSweep, CountsLongStreamsThatTheDecoderCutsUpItself) {
   const Workspace workspace;

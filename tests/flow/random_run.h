@@ -161,6 +161,16 @@ struct RandomRun {
     return result;
   }
 
+  // Changes a byte in the first half of the trace, and returns its offset.
+  std::size_t damage() {
+    const std::size_t offset = dice.below(stream().bytes.size() / 2);
+    std::size_t left = offset;
+    auto chunk = chunks.begin();
+    for (; left >= chunk->size(); ++chunk) left -= chunk->size();
+    (*chunk)[left] ^= 1 + dice.below(255);
+    return offset;
+  }
+
   const RandomProgram& program;
   Dice& dice;
   std::vector<std::vector<std::uint8_t>> chunks;
