@@ -15,9 +15,9 @@ constexpr std::size_t first_capacity = 512;
 // No step runs more often than there are outcomes and packets: at most 6 for each byte.
 constexpr std::size_t bytes_per_count_flush = std::size_t{1} << 28;
 
-// A hot step has at least 2^-15 of all executions, and a warm one 2^-19.
-constexpr unsigned hot_share_bits = 15;
-constexpr unsigned warm_share_bits = 19;
+// A hot step has at least 2^-13 of all executions, and a warm one 2^-18.
+constexpr unsigned hot_share_bits = 13;
+constexpr unsigned warm_share_bits = 18;
 constexpr std::size_t least_gathered_steps = 32 << 10;
 constexpr std::uint64_t gather_bytes_per_step = 16;
 constexpr std::uint64_t longest_gather_period = 32 << 20;
