@@ -37,6 +37,14 @@ class CodeGraph {
     Told told;
   };
 
+  struct Extent {
+    Address end() const { return start + size; }
+
+    Address start = no_address;
+    std::uint32_t size = 0;
+    std::uint32_t variety = 0;  // how much memo the runs from it have used
+  };
+
   static bool has_told_exit(BranchKind kind) {
     return kind == BranchKind::ret || kind == BranchKind::indirect_call ||
            kind == BranchKind::indirect_jump;
@@ -58,20 +66,11 @@ class CodeGraph {
   bool is_live(NodeId node) const { return kinds_[node] != dropped; }
   bool is_open(Exit exit) const { return is_live(exit.next); }
   BranchKind kind(NodeId node) const { return kinds_[node]; }
-  Address start(NodeId node) const { return extents_[node].start; }
-  Address end(NodeId node) const { return extents_[node].start + extents_[node].size; }
-  // How much memo the runs from it have used.
-  std::uint32_t& variety(NodeId node) { return extents_[node].variety; }
+  Extent& extent(NodeId node) { return extents_[node]; }
   const PtBlock& block(NodeId node) const { return *blocks_[node]; }
 
  private:
   static constexpr auto dropped = static_cast<BranchKind>(0xff);
-
-  struct Extent {
-    Address start = no_address;
-    std::uint32_t size = 0;
-    std::uint32_t variety = 0;
-  };
 
   template <typename T>
   static void append(LargeVector<T>& items, const T& item) {

@@ -72,13 +72,13 @@ Place Follower::place_after(const Walk& walk) {
 }
 
 bool Follower::may_widen(NodeId node) const {
-  return node != no_node && graph_.variety(node) < most_variety;
+  return node != no_node && graph_.extent(node).variety < most_variety;
 }
 
 void Follower::charge_wide_run(const Walk& walk) {
   const NodeId node = walker_.code_of(ip_).node_at(ip_);
   if (may_widen(node))
-    graph_.variety(node) += walk.outcomes_used * 2 < pt::max_outcomes ? waste_charge : 1;
+    graph_.extent(node).variety += walk.outcomes_used * 2 < pt::max_outcomes ? waste_charge : 1;
   if (!may_widen(node)) memo_.index().steps[last_step_].widens = false;
 }
 

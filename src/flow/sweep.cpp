@@ -103,8 +103,10 @@ HWTRACE_HOT_LOOP void take_steps_in_turn(std::span<Runner> runners, Memo& memo) 
       for (Runner& runner : groups[(i + groups.size() / 2) % groups.size()])
         runner.look_up<Vast>(index);
       for (Runner& runner : groups[i]) {
-        if (!runner.take_step<Vast>(index, memo)) [[unlikely]]
-          is_any_stuck = runner.is_stuck = true;
+        if (runner.take_step<Vast>(index, memo)) [[likely]]
+          continue;
+        is_any_stuck = runner.is_stuck = true;
+        __builtin_prefetch(&index.trails[runner.lane.last]);
       }
       for (Runner& runner : groups[i]) runner.aim<Vast>(index);
     }

@@ -67,7 +67,7 @@ void Walker::go_to(Exit exit, Address target) {
 
 // Going from node to node leaves `next` behind, though in the right half of the address space.
 inline void Walker::update_next() {
-  if (walk_.node != no_node) walk_.next = graph_.start(walk_.node);
+  if (walk_.node != no_node) walk_.next = graph_.extent(walk_.node).start;
 }
 
 // A call to the next instruction only reads the IP, and the CPU leaves it off its return stack.
@@ -75,8 +75,8 @@ inline void Walker::update_next() {
 inline void Walker::track_calls(NodeId left) {
   const BranchKind kind = graph_.kind(left);
   if (kind == BranchKind::indirect_call ||
-      (kind == BranchKind::call && walk_.next != graph_.end(left))) {
-    walk_.calls.push_back(graph_.end(left));
+      (kind == BranchKind::call && walk_.next != graph_.extent(left).end())) {
+    walk_.calls.push_back(graph_.extent(left).end());
   } else if (kind == BranchKind::ret) {
     walk_.pops = walk_.calls.empty();
     if (!walk_.pops) walk_.calls.pop_back();
@@ -149,8 +149,7 @@ bool Walker::use_outcome_elsewhere(bool taken) {
   return false;
 }
 
-// Returns whether it can use another.
-[[gnu::always_inline]] inline bool Walker::use_outcome() {
+[[gnu::always_inline]] inline void Walker::use_outcome() {
   const bool taken = outcomes_ >> 63 != 0;
   const auto is_at_conditional = [&] { return graph_.kind(walk_.node) == BranchKind::conditional; };
   const bool decides = is_at_conditional() || run_to_decision() != no_node;
@@ -158,15 +157,23 @@ bool Walker::use_outcome_elsewhere(bool taken) {
     leave(walk_.node, taken, true);
   } else if (!decides || !use_outcome_elsewhere(taken)) {
     outcomes_left_ = 0;
-    return false;
+    return;
   }
   ++walk_.outcomes_used;
   outcomes_ <<= 1;
-  return --outcomes_left_ != 0;
+  --outcomes_left_;
+}
+
+// A short walk soon ends or calls, and then needs to know where a block lies.
+const Walk& Walker::by_outcomes(pt::Outcomes outcomes) {
+  for (expect(outcomes); outcomes_left_ != 0; __builtin_prefetch(&graph_.extent(walk_.node)))
+    use_outcome();
+  update_next();
+  return walk_;
 }
 
 const Walk& Walker::use_outcomes() {
-  for (bool goes_on = outcomes_left_ != 0; goes_on;) goes_on = use_outcome();
+  while (outcomes_left_ != 0) use_outcome();
   update_next();
   return walk_;
 }
@@ -175,7 +182,8 @@ void Walker::use_outcomes_in_turn(std::span<Walker*> walkers) {
   for (std::size_t busy = walkers.size(); busy != 0;) {
     for (std::size_t i = busy; i-- > 0;) {
       Walker& walker = *walkers[i];
-      if (walker.use_outcome()) {
+      walker.use_outcome();
+      if (walker.outcomes_left_ != 0) {
         __builtin_prefetch(&walker.graph_.exits(walker.walk_.node));
       } else {
         walker.update_next();

@@ -53,8 +53,8 @@ class Walker {
   Walker& start(Address from, Address return_address = no_address);
 
   // Conditional branches and compressed returns. It can stop before it has used them all.
-  const Walk& by_outcomes(pt::Outcomes outcomes) { return expect(outcomes).use_outcomes(); }
-  // The same in two parts, between which use_outcomes_in_turn() can do the work.
+  const Walk& by_outcomes(pt::Outcomes outcomes);
+  // The same for a long walk, in two parts, between which use_outcomes_in_turn() can do the work.
   Walker& expect(pt::Outcomes outcomes);
   const Walk& use_outcomes();
   // Each walker waits for memory at each branch; side by side, they wait together.
@@ -77,7 +77,7 @@ class Walker {
   template <typename Predicate>
   NodeId run_until(Predicate stops_at);
   NodeId run_to_decision();
-  bool use_outcome();
+  void use_outcome();
   bool use_outcome_elsewhere(bool taken);
   void go(Exit exit);
   void go_to(Exit exit, Address target);
