@@ -11,6 +11,7 @@ namespace hwtrace::flow {
 namespace {
 
 constexpr std::size_t first_capacity = 512;
+constexpr std::size_t most_sparse_capacity = 256 << 10;
 
 // No step runs more often than there are outcomes and packets: at most 6 for each byte.
 constexpr std::size_t bytes_per_count_flush = std::size_t{1} << 28;
@@ -123,7 +124,7 @@ void Memo::clear() {
 void Memo::grow_index() {
   const std::size_t capacity = std::max(2 * step_counts_.size(), first_capacity);
   // Few collisions matter most while the buckets fit the CPU's caches.
-  buckets_.assign(capacity * (capacity > 8 * least_gathered_steps ? 2 : 4), 0);
+  buckets_.assign(capacity * (capacity > most_sparse_capacity ? 2 : 4), 0);
   shift_ = 64 - std::countr_zero(buckets_.size());
   // What was seen first is usually what runs most, so it goes to the front of its chain.
   for (std::size_t step = steps_.size() - 1; step != 0; --step)
