@@ -15,8 +15,8 @@
 namespace hwtrace {
 namespace {
 
-// Calls repeat themselves so much that one of the fastest levels leaves 0.1 to 3 bytes of each.
-constexpr int spill_compression_level = -5;
+// Calls repeat themselves so much that one of the fastest levels leaves under 3 bytes of each.
+constexpr int spill_compression_level = -20;
 
 // It leaves room for the output and for others, and a write past the limit would raise SIGXFSZ.
 std::uint64_t room_in(const UniqueFd& file) {

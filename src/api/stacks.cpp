@@ -1,15 +1,25 @@
 #include "api/stacks.h"
 
+#include <algorithm>
+
 namespace hwtrace {
 namespace {
 
-// A thread can decode ahead of its turn by one batch. Alone, it does better with a batch that stays
-// in the cache.
-constexpr std::size_t lone_batch_steps = 16 << 10;
-constexpr std::size_t shared_batch_steps = 1 << 20;
-constexpr std::size_t steps_of_all_threads = 2 << 20;
-constexpr std::uint64_t lone_piece_bytes = 2 << 20;
-constexpr std::uint64_t shared_piece_bytes = 1 << 20;
+// A thread can decode ahead of its turn by one batch, which should hold a piece. Alone, it does
+// better with a batch that stays in the cache.
+std::size_t batch_steps(unsigned workers, bool inlined) {
+  constexpr std::size_t lone_steps = 16 << 10;
+  // Inlined calls come with an aside for nearly each step, and do not fold.
+  const std::size_t steps_of_all_threads = inlined ? 512 << 10 : 2 << 20;
+  return workers == 1 ? lone_steps : steps_of_all_threads / workers;
+}
+
+// A byte of trace makes at most about one step. Each piece first replays a PSB period.
+std::uint64_t piece_bytes(unsigned threads, bool inlined) {
+  constexpr std::size_t lone_bytes = 2 << 20;
+  constexpr std::size_t least_bytes = 256 << 10;
+  return threads == 1 ? lone_bytes : std::max(least_bytes, batch_steps(threads, inlined));
+}
 
 analysis::Births births_of(const flow::Scene& scene) {
   analysis::Births births;
@@ -26,14 +36,11 @@ analysis::Births births_of(const flow::Scene& scene) {
 
 StackPasses::StackPasses(const Trace& trace, const Query& query, const StackOptions& options,
                          flow::Order order, unsigned expected_passes)
-    : decoding_(trace, query, order,
-                thread_count(query.threads) == 1 ? lone_piece_bytes : shared_piece_bytes),
+    : decoding_(trace, query, order, piece_bytes(thread_count(query.threads), options.inlined)),
       births_(births_of(scene_of(trace))),
       expected_passes_(expected_passes) {
   const unsigned workers = decoding_.workers();
-  const std::size_t batch = workers == 1
-                                ? lone_batch_steps
-                                : std::min(shared_batch_steps, steps_of_all_threads / workers);
+  const std::size_t batch = batch_steps(workers, options.inlined);
   while (makers_.size() < workers) makers_.emplace_back(functions_, options.inlined, batch);
 }
 

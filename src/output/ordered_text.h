@@ -9,7 +9,8 @@
 namespace hwtrace::output {
 
 // One worker's share of a text that the jobs of parallel_in_turns() write in order.
-class OrderedText : public TextBuffer {
+// Each line moves its end, so it shares no cache line with another worker's.
+class alignas(128) OrderedText : public TextBuffer {
  public:
   OrderedText(Output& out, Turns& turns, unsigned workers)
       : out_(out), turns_(turns), limit_(std::min(memory / workers, memory / 4)) {}
