@@ -10,15 +10,12 @@ CallMatcher::CallMatcher(Step* batch, std::size_t batch_size, std::vector<Aside>
 }
 
 void CallMatcher::begin_batch() {
-  steps_seen_ = 0;
-  folded_end_ = batch_;
-  top_ = levels_.data();
-  top_->callees = next_call_ = calls_.get();
-  transfer_ = {};
+  cursor_ = {batch_, levels_.data(), calls_.get()};
+  levels_[0].callees = calls_.get();
 }
 
 void CallMatcher::end_batch() {
-  cut(top_, next_call_);
+  cut(cursor_.top, cursor_.next_call);
   begin_batch();
 }
 
@@ -43,94 +40,108 @@ void CallMatcher::end_batch() {
   }
 }
 
-// A wait for the recorder lies in the first time that passes after its aside, and a forest does not
-// tell a stub's time from its caller's.
-inline bool CallMatcher::hides_no_wait(const WholeCall* end) const {
-  return end != levels_[0].callees && end[-1].start != static_cast<std::uint32_t>(cut_time_);
+inline void CallMatcher::Cursor::begin_level(const Site* to) {
+  top->body = to != nullptr ? to->function : nullptr;
+  top->callees = next_call;
+  top->entry = kept;
+  top->entry_number = step_number;
 }
 
-Step* CallMatcher::fold(Step* end) {
-  Step* kept = folded_end_;
-  Level* top = top_;
-  WholeCall* next = next_call_;
-  std::uint64_t instructions = instructions_;
-  std::uint32_t number = steps_seen_;
-  Nanoseconds now = kept != batch_ ? kept[-1].time : 0;
-  unsigned ways = transfer_.plain_ways();
+inline void CallMatcher::Cursor::leave(Ending ending) const {
+  WholeCall& call = top->callees[-1];
+  call.ending = ending;
+  call.duration = static_cast<std::uint32_t>(now) - call.start;
+  call.instructions = static_cast<std::uint32_t>(instructions) - call.instructions_before;
+}
 
-  const auto begin_level = [&](const Site* to) {
-    top->body = to != nullptr ? to->function : nullptr;
-    top->callees = next;
-    top->entry = kept;
-    top->entry_number = number;
-  };
-  const auto enter = [&](const Site& to, std::uint8_t flags) {
-    prefetch_later_call(next);
-    next->function = to.function;
-    next->caller = transfer_.from;
-    next->start = static_cast<std::uint32_t>(now);
-    next->instructions_before = static_cast<std::uint32_t>(instructions);
-    next->depth = static_cast<std::uint16_t>(top - levels_.data());
-    next->flags = flags;
-    ++next;
-    begin_level(&to);
-  };
-  const auto leave = [&](Ending ending) {
-    WholeCall& call = top->callees[-1];
-    call.ending = ending;
-    call.duration = static_cast<std::uint32_t>(now) - call.start;
-    call.instructions = static_cast<std::uint32_t>(instructions) - call.instructions_before;
-  };
-  const auto fits_32_bits = [&] { return (instructions | (now - cut_time_)) >> 32 == 0; };
+inline void CallMatcher::Cursor::return_to(const Site& to) {
+  leave(Ending::returned);
+  --top;
+  top->body = to.function;
+  top->step_number = step_number;
+  top->instructions = static_cast<std::uint32_t>(instructions);
+  top->time = now;
+  kept = top->entry + 2;
+}
 
-  for (const Step* step = kept; step != end; ++step, ++number) {
-    const Site* to = step->first;
-    const Site* exit = step->exit;
-    const unsigned way = to != nullptr ? ways & to->ways_in : 0;
-    const bool passes_stub = way == into_stub && exit == to && exit->ways_out != 0 &&
-                             (step->time == now || hides_no_wait(next));
-    if ((way & by_return) != 0 && top->return_address == to->start && fits_32_bits()) {
-      leave(Ending::returned);
-      --top;
-      top->body = to->function;
-      top->step_number = number;
-      top->instructions = static_cast<std::uint32_t>(instructions);
-      top->time = now;
-      kept = top->entry + 2;
-    } else if ((way & by_any_call) != 0 && top != &levels_.back()) {
-      ++top;
-      top->return_address = transfer_.from->end;
-      top->first_call = next;
-      enter(*to, 0);
-    } else if ((way & by_any_jump) != 0 && top != levels_.data() && to->function != top->body &&
-               to->function != top->callees[-1].function && fits_32_bits()) {
-      if (next != top->callees) add_forest(*top, next);
-      leave(Ending::replaced);
-      enter(*to, tail_call);
-    } else if (!passes_stub) {
-      if (next != levels_[0].callees) cut(top, next);
-      top = levels_.data();
-      begin_level(to);
-      instructions = 0;
-      cut_time_ = step->time;
+inline void CallMatcher::enter(Cursor& at, const Site& to, std::uint8_t flags) {
+  WholeCall& call = *at.next_call++;
+  prefetch_later_call(&call);
+  call.function = to.function;
+  call.caller = transfer_.from;
+  call.start = static_cast<std::uint32_t>(at.now);
+  call.instructions_before = static_cast<std::uint32_t>(at.instructions);
+  call.depth = static_cast<std::uint16_t>(at.top - levels_.data());
+  call.flags = flags;
+  at.begin_level(&to);
+}
+
+// False, with nothing changed, unless it is a plain return, call or tail call.
+inline bool CallMatcher::arrive(Cursor& at, const Site& to) {
+  const unsigned way = at.ways & to.ways_in;
+  const auto fits_32_bits = [&] { return (at.instructions | (at.now - cut_time_)) >> 32 == 0; };
+  if ((way & by_return) != 0) {
+    if (at.top->return_address != to.start || !fits_32_bits()) return false;
+    at.return_to(to);
+  } else if ((way & by_any_call) != 0) {
+    if (at.top == &levels_.back()) return false;
+    ++at.top;
+    at.top->return_address = transfer_.from->end;
+    at.top->first_call = at.next_call;
+    enter(at, to, 0);
+  } else {
+    const Level& top = *at.top;
+    if ((way & by_any_jump) == 0 || &top == levels_.data() || to.function == top.body ||
+        to.function == top.callees[-1].function || !fits_32_bits()) {
+      return false;
     }
-
-    if (exit != nullptr && !exit->is_stub) [[likely]] {
-      transfer_ = {exit};
-      ways = exit->ways_out;
-    } else {
-      passes_stub ? transfer_.go_through(*exit) : void(transfer_ = {});
-      ways = transfer_.plain_ways();
-    }
-    now = step->time;
-    instructions += step->instructions;
-    *kept++ = *step;
+    if (at.next_call != top.callees) add_forest(top, at.next_call);
+    at.leave(Ending::replaced);
+    enter(at, to, tail_call);
   }
-  steps_seen_ = number;
-  top_ = top;
-  next_call_ = next;
-  instructions_ = instructions;
-  return folded_end_ = kept;
+  return true;
+}
+
+// A forest does not tell a stub's time from its caller's. That matters only for a wait for the
+// recorder, which lies in the first time that passes after a cut.
+inline bool CallMatcher::passes_stub(const Cursor& at, const Step& step) const {
+  const auto has_time_passed = [&] {
+    return at.next_call != levels_[0].callees &&
+           at.next_call[-1].start != static_cast<std::uint32_t>(cut_time_);
+  };
+  return (at.ways & step.first->ways_in) == into_stub && step.exit == step.first &&
+         step.exit->ways_out != 0 && (step.time == at.now || has_time_passed());
+}
+
+inline void CallMatcher::depart(Cursor& at, const Site* exit) {
+  transfer_ = {exit};
+  at.ways = exit != nullptr && !exit->is_stub ? exit->ways_out : 0;
+}
+
+[[gnu::flatten]] Step* CallMatcher::fold(Step* end) {
+  Cursor at = cursor_;
+  for (const Step* step = at.kept; step != end; ++step) {
+    const Site* to = step->first;
+    if (to != nullptr && arrive(at, *to)) [[likely]] {
+      depart(at, step->exit);
+    } else if (to != nullptr && passes_stub(at, *step)) {
+      transfer_.go_through(*to);
+      at.ways = transfer_.plain_ways();
+    } else {
+      if (at.next_call != levels_[0].callees) cut(at.top, at.next_call);
+      at.top = levels_.data();
+      at.begin_level(to);
+      at.instructions = 0;
+      cut_time_ = step->time;
+      depart(at, step->exit);
+    }
+    at.now = step->time;
+    at.instructions += step->instructions;
+    ++at.step_number;
+    *at.kept++ = *step;
+  }
+  cursor_ = at;
+  return at.kept;
 }
 
 }  // namespace hwtrace::analysis

@@ -21,7 +21,7 @@ class CallMatcher {
   // After the last fold(). The forests last until the first of the next batch.
   void end_batch();
 
-  const Step* folded_end() const { return folded_end_; }
+  const Step* folded_end() const { return cursor_.kept; }
 
  private:
   // A frame that has not returned yet. The first stands for whichever was on top at the last cut.
@@ -38,22 +38,35 @@ class CallMatcher {
     Nanoseconds time = 0;
   };
 
+  // How far it has come. fold() works on a copy, which can stay in registers.
+  struct Cursor {
+    void begin_level(const Site* to);
+    void leave(Ending ending) const;
+    void return_to(const Site& to);
+
+    Step* kept = nullptr;  // where the step at hand goes
+    Level* top = nullptr;
+    WholeCall* next_call = nullptr;
+    Nanoseconds now = 0;
+    std::uint64_t instructions = 0;  // since the last cut
+    std::uint32_t step_number = 0;
+    unsigned ways = 0;  // of the transfer
+  };
+
+  void begin_batch();
+  bool passes_stub(const Cursor& at, const Step& step) const;
+  bool arrive(Cursor& at, const Site& to);
+  void depart(Cursor& at, const Site* exit);
+  void enter(Cursor& at, const Site& to, std::uint8_t flags);
   void add_forest(const Level& level, const WholeCall* end);
   // Ends the forest of each level, and leaves their own steps to the tracker.
   void cut(const Level* top, const WholeCall* end);
-  bool hides_no_wait(const WholeCall* end) const;
-  void begin_batch();
 
   Step* batch_;
   std::vector<Aside>& asides_;
   std::unique_ptr<WholeCall[]> calls_;  // left untouched until they are needed
   std::array<Level, Forest::max_depth> levels_;
-
-  std::uint32_t steps_seen_ = 0;
-  Step* folded_end_ = nullptr;
-  Level* top_ = nullptr;
-  WholeCall* next_call_ = nullptr;
-  std::uint64_t instructions_ = 0;  // since the last cut
+  Cursor cursor_;
   Nanoseconds cut_time_ = 0;
   Transfer transfer_;
 };

@@ -19,7 +19,7 @@ constexpr std::size_t own_branch_weight = 16;
 // that do not know, since they are not that deep.
 void keep_returning_to(std::vector<Candidate>& candidates, std::size_t level, Address target) {
   const auto return_address = [&](const Candidate& each) {
-    const std::span<const Frame> frames = each.stack->frames;
+    const std::vector<Frame>& frames = each.stack->frames;
     return level < frames.size() ? frames.rbegin()[level].return_address : no_address;
   };
   const Address kept =

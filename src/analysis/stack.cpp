@@ -25,12 +25,15 @@ void Stack::pass_time(Nanoseconds time) {
   progress.active += passed;
 }
 
+// Field by field: a copy of a whole struct must wait until the stores into it have finished.
 inline void Stack::enter(const Function& function, const Site* caller, std::uint8_t flags) {
-  // Field by field: a copy of a whole struct must wait until the stores into it have finished.
-  const Progress start{progress.now, progress.elapsed, progress.active, progress.instructions};
-  flags |= common_flags;
-  world_.listener.on_enter(*this,
-                           calls.push_back({&function, caller, start, world_.calls++, 0, flags}));
+  Call& call = calls.emplace_back();
+  call.function = &function;
+  call.caller = caller;
+  call.start = {progress.now, progress.elapsed, progress.active, progress.instructions};
+  call.serial = world_.calls++;
+  call.flags = flags | common_flags;
+  world_.listener.on_enter(*this, call);
 }
 
 inline void Stack::leave_to(std::size_t count, Ending ending) {
@@ -40,10 +43,11 @@ inline void Stack::leave_to(std::size_t count, Ending ending) {
 
 void Stack::push(const Function& function, const Site& to, const Site* caller,
                  Address return_address, std::uint8_t flags) {
-  frames.push_back({.return_address = return_address,
-                    .body = to.function,
-                    .call = static_cast<std::uint32_t>(calls.size()),
-                    .entered_from = caller});
+  Frame& frame = frames.emplace_back();
+  frame.return_address = return_address;
+  frame.body = to.function;
+  frame.call = static_cast<std::uint32_t>(calls.size());
+  frame.entered_from = caller;
   enter(function, caller, flags);
 }
 

@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "analysis/pile.h"
 #include "analysis/site_store.h"
 #include "analysis/step.h"
 
@@ -182,8 +181,8 @@ class Stack {
   std::uint32_t id;
   Thread* thread;
   Progress progress;
-  Pile<Call> calls;
-  Pile<Frame> frames;
+  std::vector<Call> calls;
+  std::vector<Frame> frames;
   Transfer transfer;
   std::optional<Pause> pause;
   const image::AddressSpace* program = nullptr;

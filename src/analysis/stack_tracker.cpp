@@ -87,7 +87,7 @@ void StackTracker::add_findings(Findings& findings) const {
 std::size_t StackTracker::run(Steps steps) {
   for (std::size_t index = 0; index < steps.steps.size(); ++index) {
     const Step& step = steps.steps[index];
-    if (step.first == nullptr) [[unlikely]] {
+    if (step.first == nullptr) {
       on_aside(steps.asides[step.instructions]);
       continue;
     }

@@ -102,6 +102,7 @@ inline StepMaker::Stretch StepMaker::stretch_of(const flow::Hop* hop) {
 }
 
 // From the top, a summary holds `last`, 16 bits of `first - last`, `instructions` and `notable`.
+// One block always fits, since only Intel PT is summarised, and its blocks are short.
 inline bool StepMaker::Stretch::fits_summary() const {
   return last + static_cast<std::int16_t>(first - last) == first && instructions < 1 << 15;
 }

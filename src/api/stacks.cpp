@@ -10,7 +10,7 @@ namespace {
 std::size_t batch_steps(unsigned workers, bool inlined) {
   constexpr std::size_t lone_steps = 16 << 10;
   // Inlined calls come with an aside for nearly each step, and do not fold.
-  const std::size_t steps_of_all_threads = inlined ? 512 << 10 : 2 << 20;
+  const std::size_t steps_of_all_threads = inlined ? 512 << 10 : 1 << 20;
   return workers == 1 ? lone_steps : steps_of_all_threads / workers;
 }
 
