@@ -1,27 +1,29 @@
 #include "analysis/profile.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <utility>
 
 namespace hwtrace::analysis {
 
-void CallTree::insert(Slot slot) {
-  std::size_t place = slot.hash;
-  while (index_[place &= index_.size() - 1].node != 0) ++place;
-  index_[place] = slot;
+void CallTree::add_to_index(std::uint32_t node) {
+  const std::uint32_t hash = hash_of(nodes[node].parent, nodes[node].function);
+  const std::size_t mask = index_.size() - 1;
+  std::size_t place = hash;
+  while (index_[place & mask] != 0) ++place;
+  index_[place & mask] = node | (hash & ~mask);
 }
 
 std::uint32_t CallTree::add(std::uint32_t parent, std::uint32_t function) {
   const auto node = static_cast<std::uint32_t>(nodes.size());
   if (2 * nodes.size() > index_.size()) {
-    for (const Slot slot : std::exchange(index_, LargeVector<Slot>(2 * index_.size()))) {
-      if (slot.node != 0) insert(slot);
-    }
+    index_ = LargeVector<std::uint32_t>(std::bit_ceil(2 * nodes.size()));
+    for (std::uint32_t old = 1; old < node; ++old) add_to_index(old);
   }
-  insert({hash_of(parent, function), node});
   make_room(nodes, node + 1);
   nodes.push_back({parent, function});
+  add_to_index(node);
   return node;
 }
 

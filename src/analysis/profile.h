@@ -42,12 +42,13 @@ class CallTree {
   // 0 if there is none.
   std::uint32_t find(std::uint32_t parent, std::uint32_t function) const {
     const std::uint32_t hash = hash_of(parent, function);
-    for (std::size_t place = hash;; ++place) {
-      const auto [own_hash, node] = index_[place & (index_.size() - 1)];
-      if (node == 0 ||
-          (own_hash == hash && nodes[node].parent == parent && nodes[node].function == function))
+    const std::size_t mask = index_.size() - 1;
+    for (std::size_t place = hash; index_[place & mask] != 0; ++place) {
+      const std::uint32_t node = index_[place & mask] ^ (hash & ~mask);
+      if (node <= mask && nodes[node].parent == parent && nodes[node].function == function)
         return node;
     }
+    return 0;
   }
 
   // With the costs of all that lies below each node.
@@ -63,19 +64,15 @@ class CallTree {
   LargeVector<Node> nodes = {Node()};
 
  private:
-  // A third of the size of a general map's, since the nodes hold the keys.
-  struct Slot {
-    std::uint32_t hash = 0;
-    std::uint32_t node = 0;
-  };
-
   static std::uint32_t hash_of(std::uint32_t parent, std::uint32_t function) {
     return NumberHash()(std::uint64_t{function} << 24 ^ parent);
   }
   std::uint32_t add(std::uint32_t parent, std::uint32_t function);
-  void insert(Slot slot);
+  void add_to_index(std::uint32_t node);
 
-  LargeVector<Slot> index_ = LargeVector<Slot>(2);  // at most half full
+  // A sixth of the size of a general map, since the nodes hold the keys. It is at most half full.
+  // An entry is a node's number, with the top of its hash in the bits that numbers leave free.
+  LargeVector<std::uint32_t> index_ = LargeVector<std::uint32_t>(2);
 };
 
 // What stacks cost. It holds only names and numbers, so that runs add up.
