@@ -27,7 +27,7 @@ struct Failure {
 struct Lane;
 
 // What a Follower does with the steps that it takes.
-enum class Pace : std::uint8_t { count_one, count, list, list_with_moments };
+enum class Pace : std::uint8_t { count_one, count_guessing, count, list, list_with_moments };
 
 // Follows one stream through the code: it holds the IP and the return stack, takes each step from
 // the Memo or else from the Walker, and passes the hops on or counts them.
@@ -71,7 +71,9 @@ class Follower {
   // For taking steps outside this class; nothing else may be called between the two.
   Lane enter_lane();
   void leave_lane(const Lane& lane);
-  // The steps so far that could not begin before the one before them was found.
+  // From here on, while counting, it guesses each step and checks the guess afterwards.
+  void guess_steps() { guesses_ = true; }
+  // The steps so far that it could look for only once it had the one before them.
   std::uint64_t serial_steps() const { return serial_steps_; }
 
   // These go without the memo.
@@ -104,8 +106,8 @@ class Follower {
 
   // Returns the key that the memo lacks, if that is what stopped it.
   template <Pace How>
+  std::optional<StepKey> take_known_steps_at();
   std::optional<StepKey> take_known_steps();
-
   bool learn(const StepKey& key);
   const Walk* walk_for(const StepKey& key);
   bool can_keep(const Walk& walk) const;
@@ -137,6 +139,7 @@ class Follower {
   Need need_ = Need::nothing;
   std::size_t last_step_ = 0;  // of the last lane
   bool widens_ = false;
+  bool guesses_ = false;
   std::uint64_t serial_steps_ = 0;
   HopId last_hop_ = no_hop;
   bool has_begun_outcomes_ = false;

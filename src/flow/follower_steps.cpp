@@ -19,7 +19,10 @@ class Follower::Stepper : public Lane {
         buffered_(follower.buffered_) {}
 
   // Takes one step or, unless it counts one, several. Returns false if it cannot go on.
-  bool take_steps() { return closes() ? take_closed_steps() : take_runs(); }
+  bool take_steps() {
+    if constexpr (How == Pace::count_guessing) take_guessed_steps();
+    return closes() ? take_closed_steps() : take_runs();
+  }
 
   // Returns the key that the memo lacked, if that is what stopped it.
   std::optional<StepKey> finish() const {
@@ -53,6 +56,28 @@ class Follower::Stepper : public Lane {
     if (index_.steps[follower].key == wanted) [[likely]]
       return follower;
     return follower = index_.find(wanted);
+  }
+
+  // A right guess waits neither for the return stack nor for the memo, and nothing else branches.
+  // Long loops are left to take_runs().
+  void take_guessed_steps() {
+    std::uint32_t* const guesses = follower_.memo_.guesses();
+    for (std::size_t clue = last; due() < wide || !step().widens;) {
+      const StepKey wanted = key(narrow());
+      std::uint32_t& guess = guesses[clue % Memo::guess_count];
+      if (index_.steps[guess].key != wanted) [[unlikely]] {
+        const std::size_t number = index_.find(wanted);
+        if (number == 0) return;
+        guess = number;
+        ++serial_steps_;
+      }
+      last = guess;
+      // The packet that the next step will use, if this one uses its own.
+      clue = last ^ token[1].value;
+      ++index_.counts[last];
+      change_stack(step(), follower_.memo_);
+      go_on_after(step());
+    }
   }
 
   // Makes the step the last, and does all but move on.
@@ -105,7 +130,7 @@ class Follower::Stepper : public Lane {
                                                   : take_closed_step<PacketKind::tip_pge>();
       }
       if (!took) return false;
-    } while (!once && closes());
+    } while (How >= Pace::count && closes());
     return true;
   }
 
@@ -190,20 +215,25 @@ void Follower::leave_lane(const Lane& lane) {
 }
 
 template <Pace How>
-HWTRACE_HOT_LOOP std::optional<StepKey> Follower::take_known_steps() {
+HWTRACE_HOT_LOOP std::optional<StepKey> Follower::take_known_steps_at() {
   Stepper<How> stepper(*this);
   while (stepper.take_steps()) {
   }
   return stepper.finish();
 }
 
+inline std::optional<StepKey> Follower::take_known_steps() {
+  if (output_ == Output::counts)
+    return guesses_ ? take_known_steps_at<Pace::count_guessing>()
+                    : take_known_steps_at<Pace::count>();
+  return stretch_ == nullptr ? take_known_steps_at<Pace::list>()
+                             : take_known_steps_at<Pace::list_with_moments>();
+}
+
 void Follower::take_steps() {
   while (memo_.is_useful()) {
     if (memo_.is_untidy()) memo_.tidy();
-    const std::optional<StepKey> unknown =
-        output_ == Output::counts ? take_known_steps<Pace::count>()
-        : stretch_ == nullptr     ? take_known_steps<Pace::list>()
-                                  : take_known_steps<Pace::list_with_moments>();
+    const std::optional<StepKey> unknown = take_known_steps();
     if (unknown) {
       if (!learn(*unknown)) return;
     } else if (buffered_ > buffer_size) {

@@ -20,6 +20,15 @@ struct Lane {
     return StepKey::marked(batch->word_at(outcome), count);
   }
 
+  // The key of the next step, with at most `width` outcomes. Nothing in it branches. Closed by the
+  // end of a batch it is that of a run; by any other packet but an IP, that of no step.
+  StepKey key(unsigned width) const {
+    const std::int64_t spare = static_cast<std::int64_t>(due()) - (width + 1);
+    const std::int64_t closes = spare >> 63;
+    return StepKey::closed(from, place, outcomes(width + ((spare + 1) & closes)),
+                           static_cast<unsigned>(token->kind) & closes, token->value & closes);
+  }
+
   // A return with no call on the stack leaves a depth of -1, and no address to go on from.
   void change_stack(const Step& step, const Memo& memo) {
     const std::ptrdiff_t changed = depth + step.simple_depth_change;

@@ -116,6 +116,7 @@ void Memo::clear() {
   moments_.clear();
   counted_hops_.clear();
   long_calls_.clear();
+  guesses_.clear();
   return_places_.clear();
 
   grow_index();

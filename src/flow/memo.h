@@ -88,12 +88,18 @@ class Memo {
   static constexpr std::size_t item_copy_block = 8;
   static constexpr std::size_t max_step_hops = 1024;
   static constexpr std::size_t max_hops = 1 << 26;
+  static constexpr std::size_t guess_count = 8192;
 
   // With a budget of 0 it keeps no step.
   Memo(HopTable& hops, std::size_t budget_bytes);
 
   StepIndex index() {
     return {steps_.data(), trails_.data(), buckets_.data(), step_counts_.data(), shift_};
+  }
+  // Numbers of steps, for a Follower to keep under any clue that it likes.
+  std::uint32_t* guesses() {
+    guesses_.resize(guess_count);
+    return guesses_.data();
   }
   // False while new steps come so fast that plain walking is quicker.
   bool is_useful() const { return max_steps_ != 0 && trace_bytes_ >= rest_until_; }
@@ -149,6 +155,7 @@ class Memo {
   LargeVector<Moment> moments_;              // of the items, up to the last that has one
   LargeVector<std::uint32_t> counted_hops_;  // in place of items, for steps that count
   std::vector<Address> long_calls_;
+  std::vector<std::uint32_t> guesses_;
   LargeVector<std::uint32_t> step_counts_;
   NumberMap<std::pair<Place, Address>, Place> return_places_;
 

@@ -14,8 +14,9 @@ constexpr std::uint64_t sample_bytes = 16 << 10;
 constexpr std::uint64_t least_sweep_bytes = 128 << 10;
 constexpr std::uint64_t most_sweep_bytes = 2 << 20;
 // With fewer steps that wait for each other, as in a tight loop or in an interpreter with short
-// handlers, a decoder is faster alone.
-constexpr std::uint64_t most_bytes_per_serial_step = 16;
+// handlers, a decoder is fast as it is. With more it turns to guessing; if that fails too, to a
+// sweep.
+constexpr std::uint64_t most_bytes_per_serial_step = 28;
 
 // A part can reach past the end of its stream, to take in a loss there.
 std::uint64_t size_of(const recording::Stream& stream, const StreamPart& part) {
@@ -71,19 +72,23 @@ std::uint64_t PtCounter::count_until_sweep_pays(const recording::Stream& stream,
                                                 const StreamPart& part, CountSink& sink) {
   Share share(*this, stream, part, sink);
   PtDecoder& decoder = share.decoder();
-  std::uint64_t end = part.end;
-  while (!decoder.is_done() &&
-         decoder.offset() + sample_bytes + least_sweep_bytes < part.begin + size_of(stream, part)) {
+  const auto sample_waits_often = [&] {
     const std::uint64_t begin = decoder.offset();
     const std::uint64_t steps = decoder.follower().serial_steps();
     decoder.advance_to_offset(begin + sample_bytes);
-    if (!decoder.is_done() &&
-        (decoder.follower().serial_steps() - steps) * most_bytes_per_serial_step >=
-            decoder.offset() - begin) {
-      end = decoder.end_part_soon();
-      break;
+    return (decoder.follower().serial_steps() - steps) * most_bytes_per_serial_step >=
+           decoder.offset() - begin;
+  };
+  const auto runs_until_it_waits_often = [&] {
+    while (!decoder.is_done() && decoder.offset() + sample_bytes + least_sweep_bytes <
+                                     part.begin + size_of(stream, part)) {
+      if (sample_waits_often()) return !decoder.is_done();
     }
-  }
+    return false;
+  };
+  if (runs_until_it_waits_often()) decoder.follower().guess_steps();
+  const bool sweeps = runs_until_it_waits_often();
+  const std::uint64_t end = sweeps ? decoder.end_part_soon() : part.end;
   share.finish();
   return end;
 }

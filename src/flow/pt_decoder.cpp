@@ -66,7 +66,7 @@ void PtDecoder::seek(std::uint64_t psb) {
       next_loss_ < losses.size() ? std::min(losses[next_loss_], trace_.size()) : trace_.size();
   lexer_.seek(std::min(psb, range_end_), range_end_);
   clock_.forget_cycles();
-  batch_.tokens[0] = {PacketKind::pad};
+  pt::Batch::end_tokens(batch_.tokens.data(), 0, 0);
   batch_.offset = lexer_.offset();
   follower_.cursor() = {&batch_, batch_.tokens.data(), 0};
 }

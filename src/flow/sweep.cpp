@@ -11,16 +11,9 @@ constexpr std::size_t most_width = 32;
 // A decoder's lane, and the step that it looks for. aim(), look_up() and take_step() follow each
 // other; if the memo is `Vast`, each fetches ahead what the next will read.
 struct Runner {
-  // The key is the one that Follower::take_step() would make, but nothing here branches. Closed by
-  // the end of a batch it is that of a run; by any other packet but an IP, that of no step.
   template <bool Vast>
   void aim(const StepIndex& index) {
-    constexpr unsigned width = StepKey::swept(Vast);
-    const std::int64_t spare = static_cast<std::int64_t>(lane.due()) - (width + 1);
-    const std::int64_t closes = spare >> 63;
-    const StepKey wanted = StepKey::closed(
-        lane.from, lane.place, lane.outcomes(width + ((spare + 1) & closes)),
-        static_cast<unsigned>(lane.token->kind) & closes, lane.token->value & closes);
+    const StepKey wanted = lane.key(StepKey::swept(Vast));
     input = wanted.input;
     tag = wanted.tag;
     bucket = index.bucket_of(wanted);

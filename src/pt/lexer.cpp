@@ -64,7 +64,7 @@ void Lexer::next_scalar(const Request& request, Batch& batch) {
     at += packet.size;
     offset_ = packet.size == 0 ? end_ : batch.offset + at;
   }
-  *token = {pad, 0, at, outcomes.size()};
+  Batch::end_tokens(token, at, outcomes.size());
 }
 
 }  // namespace hwtrace::pt

@@ -361,16 +361,14 @@ HWY_NOINLINE std::size_t write_tokens(const std::uint8_t* bytes, std::size_t end
       const Packet packet = parser.parse({bytes + at, max_packet_size});
       if (packet.size != guessed_size(bytes + at) || packet.kind == PacketKind::tnt64 ||
           parser.in_block()) {
-        token->kind = PacketKind::pad;
-        token->value = 0;
+        Batch::end_tokens(token, at, token->outcomes_before);
         last_ip = ip;
         return at;
       }
       token += fill_token(packet, with_time, ip, *token, batch, others);
     }
   }
-  *token = {PacketKind::pad, 0, static_cast<std::uint16_t>(end),
-            scratch.outcomes_before_tnt[scratch.tnt_count]};
+  Batch::end_tokens(token, end, scratch.outcomes_before_tnt[scratch.tnt_count]);
   last_ip = ip;
   return end;
 }

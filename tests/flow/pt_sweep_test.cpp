@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "flow/pt_counter.h"
+#include "flow/sink_adapters.h"
 #include "random_run.h"
 
 namespace hwtrace::test {
@@ -40,6 +41,22 @@ EdgeCounts count_with(const flow::Scene& scene, std::size_t memo_bytes, bool sid
   return counter.edges();
 }
 
+EdgeCounts count_by_guessing(const flow::Scene& scene, std::size_t memo_bytes) {
+  Counter counter(scene, memo_bytes);
+  flow::CountingSink gaps;
+  gaps.set_output(counter.sink);
+  flow::PtDecoder decoder({.scene = scene,
+                           .stream = counter.stream,
+                           .part = {0, 0, counter.stream.bytes.size()},
+                           .selection = counter.all,
+                           .with_time = false,
+                           .counting = true},
+                          counter.knowledge, gaps);
+  decoder.follower().guess_steps();
+  decoder.advance(end_of_time);
+  return counter.edges();
+}
+
 TEST(Sweep, CountsWhatRanEvenIfTheMemoFillsAgainAndAgain) {
   const Workspace workspace;
   for (unsigned seed = 0; seed < 40 && !HasFailure(); ++seed) {
@@ -54,6 +71,8 @@ TEST(Sweep, CountsWhatRanEvenIfTheMemoFillsAgainAndAgain) {
     EXPECT_EQ(count_with(scene, scant_memo_bytes, true), run.edges);
     EXPECT_EQ(count_with(scene, scant_memo_bytes, false), run.edges);
     EXPECT_EQ(count_with(scene, 0, true), run.edges);
+    EXPECT_EQ(count_by_guessing(scene, ample_memo_bytes), run.edges);
+    EXPECT_EQ(count_by_guessing(scene, scant_memo_bytes), run.edges);
   }
 }
 
@@ -104,6 +123,7 @@ void check_damaged_traces(unsigned first_seed, unsigned count) {
     const EdgeCounts plain = count_with(scene, 0, false);
     EXPECT_EQ(count_with(scene, ample_memo_bytes, true), plain);
     EXPECT_EQ(count_with(scene, 0, true), plain);
+    EXPECT_EQ(count_by_guessing(scene, ample_memo_bytes), plain);
     EXPECT_EQ(count_edges(scene, {}, 200), plain);
   }
 }
