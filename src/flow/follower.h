@@ -26,7 +26,7 @@ struct Failure {
 
 struct Lane;
 
-// What a Follower does with the steps that it takes.
+// How a Follower takes steps from the memo. Those that count come first.
 enum class Pace : std::uint8_t { count_one, count_guessing, count, list, list_with_moments };
 
 // Follows one stream through the code: it holds the IP and the return stack, takes each step from
@@ -63,11 +63,11 @@ class Follower {
   // Goes on through the memo, adding to it as needed, up to the first thing that is not plain
   // flow. It goes past TIP packets and, while counting, past TIP.PGE and TIP.PGD.
   void take_steps();
+  // The same for one step, while counting. Returns whether it took one.
+  bool take_step();
   // The same through a stretch that begins at the cursor, while not counting. Returns how far it
   // came among the stretch's own tokens, and leaves the cursor's token to the caller.
   const pt::Token* take_steps(const StampedStretch& stretch);
-  // The same for one step, while counting. Returns whether it took one.
-  bool take_step();
   // For taking steps outside this class; nothing else may be called between the two.
   Lane enter_lane();
   void leave_lane(const Lane& lane);

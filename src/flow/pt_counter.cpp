@@ -58,7 +58,8 @@ void PtCounter::count(const recording::Stream& stream, const StreamPart& part, C
   // The contexts of an emulated machine do not tell ahead when their code changes.
   if (scene_.is_emulated()) return Share(*this, stream, part, sink).finish();
   for (StreamPart rest = part;;) {
-    rest.begin = count_until_sweep_pays(stream, rest, sink);
+    if (!waits_for_memory(knowledge_.memo()))
+      rest.begin = count_until_sweep_pays(stream, rest, sink);
     if (rest.begin == rest.end) return;
     const std::uint64_t end = size_of(stream, rest) > most_sweep_bytes + least_sweep_bytes
                                   ? rest.begin + most_sweep_bytes

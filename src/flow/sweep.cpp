@@ -146,7 +146,7 @@ void walk_side_by_side(std::span<PtDecoder* const> decoders, PtKnowledge& knowle
 }  // namespace
 
 std::size_t sweep_width(const Memo& memo) {
-  return memo.is_vast() || !memo.is_useful() ? most_width : least_width;
+  return waits_for_memory(memo) ? most_width : least_width;
 }
 
 void sweep(std::vector<PtDecoder*> decoders, PtKnowledge& knowledge) {

@@ -4,6 +4,8 @@
 
 namespace hwtrace::flow {
 
+// If so, a sweep pays whatever the trace.
+inline bool waits_for_memory(const Memo& memo) { return memo.is_vast() || !memo.is_useful(); }
 // How many decoders a sweep should have, and may have at most.
 std::size_t sweep_width(const Memo& memo);
 
