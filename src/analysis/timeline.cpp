@@ -71,7 +71,7 @@ void Timeline::add(const Slice& slice) {
 
 [[gnu::noinline]] void Timeline::keep_longest(std::size_t count) {
   if (slices.size() <= count) return;
-  std::vector<std::pair<Nanoseconds, std::uint64_t>> lengths(slices.size());
+  LargeVector<std::pair<Nanoseconds, std::uint64_t>> lengths(slices.size());
   std::ranges::transform(slices, lengths.begin(), length_of);
   std::ranges::nth_element(lengths, lengths.begin() + count, std::greater<>());
   bar_ = lengths[count];

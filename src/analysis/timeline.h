@@ -55,7 +55,7 @@ class Timeline final : public StackListener {
   Nanoseconds shown_time(Nanoseconds time) const;
   Nanoseconds time_cut_out() const { return cuts_.empty() ? 0 : cuts_.back().total; }
 
-  std::vector<Slice> slices;  // a track's in the order in which they ended
+  LargeVector<Slice> slices;  // a track's in the order in which they ended
   std::vector<Track> tracks;
   std::vector<Mark> marks;
   std::uint64_t filtered = 0;  // by the user's options

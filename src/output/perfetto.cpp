@@ -238,7 +238,7 @@ class PerfettoWriter {
   // Slices come in order of their ends. Going backwards, each one's callees lie between its end
   // and its beginning.
   void add_track_slices(std::span<const Timeline::Slice* const> slices) {
-    std::vector<std::pair<const Timeline::Slice*, EventType>> events;
+    LargeVector<std::pair<const Timeline::Slice*, EventType>> events;
     events.reserve(2 * slices.size());
     std::vector<const Timeline::Slice*> open;
     const auto begin_down_to = [&](std::uint32_t depth) {
