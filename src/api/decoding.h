@@ -19,6 +19,8 @@ class Decoding {
   const flow::Plan& plan() const { return plan_; }
   unsigned workers() const { return static_cast<unsigned>(decoders_.size()); }
   flow::Decoder& decoder(unsigned worker) { return *decoders_[worker]; }
+  // Frees them, and all that they have learnt. Nothing can be decoded after that.
+  void drop_decoders() { decoders_.clear(); }
 
   // Runs `job` for each piece, on all workers. It is pass number `pass`, from 0, of `passes`.
   void run(const std::vector<Turns*>& turns, const Job& job, unsigned pass = 0,

@@ -25,12 +25,12 @@ std::string title_of(const recording::Recording& recording) {
 
 Findings write_report(const Trace& trace, const Query& query, const StackOptions& options,
                       Output& out) {
-  StackPasses passes(trace, query, options);
-  const auto profiler = passes.run_until_whole([&] {
+  std::optional<StackPasses> passes(std::in_place, trace, query, options);
+  const auto profiler = passes->run_until_whole([&] {
     return std::make_unique<analysis::Profiler>(
         analysis::Profiler::Options{.timed = is_timed(trace), .with_lengths = true});
   });
-  Findings findings = passes.findings();
+  Findings findings = passes->findings();
   if (!findings.decoded) return findings;
   add_timing_notes(trace, findings);
 
@@ -42,6 +42,7 @@ Findings write_report(const Trace& trace, const Query& query, const StackOptions
   report.warnings.insert(report.warnings.end(), findings.notes.begin(), findings.notes.end());
   for (const GapTotal& gap : findings.gaps) report.warnings.push_back(gap.text());
 
+  passes.reset();  // counting needs its memory
   Findings counted;
   const analysis::Counts counts = count_flow(trace, query, true, counted);
   std::map<std::string_view, const image::Module*> annotated;

@@ -29,12 +29,14 @@ class StackPasses {
   bool run(analysis::StackListener& listener, const Hooks& hooks);
   bool run(analysis::StackListener& listener) { return run(listener, Hooks()); }
 
-  // Runs one or two passes, each with a new listener from `make`, and returns the last.
+  // Runs the only one or two passes, each with a new listener from `make`, and returns the last.
   template <typename Make>
   auto run_until_whole(Make make) {
     for (;;) {
       auto listener = make();
-      if (run(*listener)) return listener;
+      if (!run(*listener)) continue;
+      decoding_.drop_decoders();
+      return listener;
     }
   }
 
