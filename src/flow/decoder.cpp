@@ -17,8 +17,8 @@ constexpr std::size_t total_memo_bytes = 256 << 20;
 constexpr std::size_t min_memo_bytes = 8 << 20;
 
 // Code that has not run for this much trace is probably that of a process that has ended.
-constexpr std::uint64_t idle_bytes_of_all_threads = 32 << 20;
-constexpr std::size_t most_idle_hops = 200'000;
+constexpr std::uint64_t idle_bytes_of_all_threads = 16 << 20;
+constexpr std::size_t idle_hops_of_all_threads = 200'000;
 
 std::size_t memo_bytes(const DecodeOptions& options) {
   if (!options.memo) return 0;
@@ -82,7 +82,8 @@ struct Decoder::State {
   }
 
   bool holds_much_idle_code() const {
-    return pt.idle_hops(idle_bytes_of_all_threads / thread_count(options.threads)) > most_idle_hops;
+    const unsigned threads = thread_count(options.threads);
+    return pt.idle_hops(idle_bytes_of_all_threads / threads) > idle_hops_of_all_threads / threads;
   }
 
   // The memo counts every hop that it passes, so it serves only a part that is wanted whole.

@@ -103,18 +103,17 @@ void PtCounter::count_between_changes(const recording::Stream& stream, const Str
     count_between_changes(stream, slice_of(stream, part, 0, 2), sink);
     count_between_changes(stream, slice_of(stream, part, 1, 2), sink);
   } else {
-    count_side_by_side(stream, part, sink);
+    count_side_by_side(stream, part, sweep_width(knowledge_.memo()), sink);
   }
 }
 
 void PtCounter::count_side_by_side(const recording::Stream& stream, const StreamPart& part,
-                                   CountSink& sink) {
+                                   std::size_t width, CountSink& sink) {
   std::list<Share> shares;
-  std::vector<PtDecoder*> decoders(sweep_width(knowledge_.memo()));
-  for (std::size_t i = 0; i < decoders.size(); ++i)
+  std::vector<PtDecoder*> decoders(width);
+  for (std::size_t i = 0; i < width; ++i)
     decoders[i] =
-        &shares.emplace_back(*this, stream, slice_of(stream, part, i, decoders.size()), sink)
-             .decoder();
+        &shares.emplace_back(*this, stream, slice_of(stream, part, i, width), sink).decoder();
   sweep(std::move(decoders), knowledge_);
   for (Share& share : shares) share.finish();
 }

@@ -15,8 +15,9 @@ class PtCounter {
   // Gives `sink` the gaps, in no order.
   void count(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
 
-  // The same in one sweep, whether that is faster or not.
-  void count_side_by_side(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
+  // The same in one sweep of `width` decoders, whether that is faster or not.
+  void count_side_by_side(const recording::Stream& stream, const StreamPart& part,
+                          std::size_t width, CountSink& sink);
 
  private:
   class Share;

@@ -2,6 +2,7 @@
 
 #include "flow/pt_counter.h"
 #include "flow/sink_adapters.h"
+#include "flow/sweep.h"
 #include "random_run.h"
 
 namespace hwtrace::test {
@@ -18,8 +19,9 @@ struct Counter {
 
   void count(bool side_by_side) {
     const flow::StreamPart whole{0, 0, stream.bytes.size()};
-    side_by_side ? counter.count_side_by_side(stream, whole, sink)
-                 : counter.count(stream, whole, sink);
+    side_by_side
+        ? counter.count_side_by_side(stream, whole, flow::sweep_width(knowledge.memo()), sink)
+        : counter.count(stream, whole, sink);
   }
 
   EdgeCounts edges() {

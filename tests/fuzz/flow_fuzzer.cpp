@@ -55,7 +55,7 @@ Digest count_side_by_side(const flow::Scene& scene, std::size_t memo_bytes) {
   flow::PtKnowledge knowledge(store, memo_bytes);
   const recording::Stream& stream = scene.recording().streams.front();
   flow::PtCounter(scene, {}, flow::Resume::at_next_address, knowledge)
-      .count_side_by_side(stream, {0, 0, stream.bytes.size()}, digest);
+      .count_side_by_side(stream, {0, 0, stream.bytes.size()}, 8, digest);
   knowledge.flush_counts(digest);
   return digest;
 }
