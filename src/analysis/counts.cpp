@@ -15,32 +15,35 @@ namespace {
 // Adds `more` to `items`, sorted and with one item for each key. Returns each old position's new
 // one, those of `more` last. rank_of() gives the first two parts of key().
 template <typename T, typename RankOf, typename Key, typename Join>
-std::vector<std::uint32_t> unite(std::vector<T>& items, std::vector<T> more, RankOf rank_of,
+LargeVector<std::uint32_t> unite(LargeVector<T>& items, LargeVector<T> more, RankOf rank_of,
                                  Key key, Join join) {
   if (items.empty()) items.swap(more);
-  items.reserve(items.size() + more.size());
-  std::ranges::move(more, std::back_inserter(items));
-  std::vector<T>().swap(more);
-  std::vector<std::uint32_t> positions(items.size());
+  const std::size_t count = items.size() + more.size();
+  const auto item = [&](std::size_t index) -> T& {
+    return index < items.size() ? items[index] : more[index - items.size()];
+  };
+  LargeVector<std::uint32_t> positions(count);
   const auto is_unordered = [&](const T& a, const T& b) { return !(key(a) < key(b)); };
-  if (std::ranges::adjacent_find(items, is_unordered) == items.end()) {
+  if (more.empty() && std::ranges::adjacent_find(items, is_unordered) == items.end()) {
     std::iota(positions.begin(), positions.end(), 0);
     return positions;
   }
-  std::vector<Rank> order = sorted_order(items, rank_of);
+
+  LargeVector<Rank> order =
+      sorted_order(count, [&](std::size_t index) { return rank_of(item(index)); });
   for (auto first = order.begin(), last = first; first != order.end(); first = last) {
     while (++last != order.end() && last->group == first->group && last->value == first->value) {
     }
     if (last - first > 1)
-      std::ranges::sort(first, last, {}, [&](const Rank& rank) { return key(items[rank.index]); });
+      std::ranges::sort(first, last, {}, [&](const Rank& rank) { return key(item(rank.index)); });
   }
-  std::vector<T> united;
-  united.reserve(items.size());
+  LargeVector<T> united;
+  united.reserve(count);
   for (const Rank& rank : order) {
-    if (united.empty() || key(united.back()) != key(items[rank.index])) {
-      united.push_back(std::move(items[rank.index]));
+    if (united.empty() || key(united.back()) != key(item(rank.index))) {
+      united.push_back(std::move(item(rank.index)));
     } else {
-      join(united.back(), items[rank.index]);
+      join(united.back(), item(rank.index));
     }
     positions[rank.index] = static_cast<std::uint32_t>(united.size() - 1);
   }
@@ -49,7 +52,7 @@ std::vector<std::uint32_t> unite(std::vector<T>& items, std::vector<T> more, Ran
 }
 
 template <typename T>
-std::span<const T> of_module(const std::vector<T>& items, std::uint32_t module) {
+std::span<const T> of_module(const LargeVector<T>& items, std::uint32_t module) {
   return {std::ranges::lower_bound(items, module, {}, &T::module),
           std::ranges::upper_bound(items, module, {}, &T::module)};
 }

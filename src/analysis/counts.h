@@ -7,6 +7,7 @@
 #include "analysis/code.h"
 #include "analysis/gaps.h"
 #include "base/bytes.h"
+#include "base/large_pages.h"
 #include "flow/sink.h"
 
 namespace hwtrace::analysis {
@@ -49,10 +50,10 @@ struct Counts {
     std::uint64_t count = 0;
   };
 
-  std::vector<Module> modules;
-  std::vector<Function> functions;
-  std::vector<Block> blocks;
-  std::vector<Edge> edges;
+  LargeVector<Module> modules;
+  LargeVector<Function> functions;
+  LargeVector<Block> blocks;
+  LargeVector<Edge> edges;
 
   // `more` need not be sorted.
   void add(Counts more);

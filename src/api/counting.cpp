@@ -15,7 +15,7 @@ analysis::Counts count_flow(const Trace& trace, const Query& query, bool with_bl
   });
 
   parallel_for(collectors.size(), decoding.workers(), [&](std::size_t worker, unsigned) {
-    decoding.decoder(worker).flush_counts(collectors[worker]);
+    decoding.decoder(worker).finish_counts(collectors[worker]);
   });
   analysis::Counts counts = collectors[0].take_counts();
   for (std::size_t i = 1; i < collectors.size(); ++i) counts.add(collectors[i].take_counts());

@@ -92,7 +92,7 @@ std::vector<EdgeCount> count_edges(const Trace& trace, const DecodeOptions& opti
   std::vector<EdgeCount> edges;
   for (std::optional<EdgeWorker>& worker : workers) {
     if (!worker) continue;
-    worker->decoder.flush_counts(worker->collector);
+    worker->decoder.finish_counts(worker->collector);
     edges.insert(edges.end(), worker->collector.edges().begin(), worker->collector.edges().end());
   }
   return analysis::sorted_and_summed(std::move(edges));

@@ -2,7 +2,8 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
+
+#include "base/large_pages.h"
 
 namespace hwtrace {
 
@@ -16,13 +17,13 @@ struct Rank {
 // Equal ones stay in order of their index.
 void sort_ranks(std::span<Rank> ranks);
 
-// The ranks of `items`, sorted. It is several times faster than sorting large items themselves.
-// rank_of(item) leaves out the index.
-template <typename Items, typename RankOf>
-std::vector<Rank> sorted_order(const Items& items, RankOf rank_of) {
-  std::vector<Rank> ranks(items.size());
+// The ranks of `count` items, sorted. It is several times faster than sorting large items
+// themselves. rank_of(index) can leave `index` out of its result.
+template <typename RankOf>
+LargeVector<Rank> sorted_order(std::size_t count, RankOf rank_of) {
+  LargeVector<Rank> ranks(count);
   for (std::uint32_t index = 0; index < ranks.size(); ++index) {
-    ranks[index] = rank_of(items[index]);
+    ranks[index] = rank_of(index);
     ranks[index].index = index;
   }
   sort_ranks(ranks);

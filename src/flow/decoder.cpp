@@ -134,7 +134,7 @@ void Decoder::decode(const Piece& piece, Sink& sink, bool with_time) {
 
 void Decoder::count(const Piece& piece, CountSink& sink) {
   if (state_->holds_much_idle_code()) {
-    flush_counts(sink);
+    finish_counts(sink);
     sink.forget_blocks();
     start_again();
   }
@@ -155,6 +155,11 @@ void Decoder::flush_counts(CountSink& sink) {
   state_->pt.flush_counts(sink);
   state_->counter.set_output(sink);
   state_->counter.flush();
+}
+
+void Decoder::finish_counts(CountSink& sink) {
+  state_->pt.memo().clear();
+  flush_counts(sink);
 }
 
 void Decoder::decode(const recording::Stream& stream, Sink& sink) {

@@ -26,6 +26,8 @@ class Decoder {
   // Counts much faster than a Sink could. Gaps are reported at once, counts by flush_counts().
   void count(const Piece& piece, CountSink& sink);
   void flush_counts(CountSink& sink);
+  // The same when no more will be counted soon. The sink gets the memory of the memo to work in.
+  void finish_counts(CountSink& sink);
 
   // The same for a whole PT stream from outside the scene, which ran as its first stream did.
   void decode(const recording::Stream& stream, Sink& sink);

@@ -108,13 +108,12 @@ void Memo::swap_steps(std::uint32_t hot, std::uint32_t cold) {
 
 void Memo::clear() {
   move_counts_to_hops();
-  steps_.assign(1, Step{});
-  trails_.assign(1, {});
-  items_.assign(item_copy_block, 0);
-
-  step_counts_.clear();
-  moments_.clear();
-  counted_hops_.clear();
+  steps_ = LargeVector<Step>(1);
+  trails_ = LargeVector<StepTrail>(1);
+  items_ = LargeVector<Item>(item_copy_block);
+  moments_ = LargeVector<Moment>();
+  for (auto* numbers : {&counted_hops_, &buckets_, &step_counts_})
+    *numbers = LargeVector<std::uint32_t>();
   long_calls_.clear();
   guesses_.clear();
   return_places_.clear();

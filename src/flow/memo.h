@@ -128,12 +128,13 @@ class Memo {
   void note_trace_bytes(std::size_t bytes);
   std::uint64_t trace_bytes() const { return trace_bytes_; }
   void move_counts_to_hops();
+  // Drops all steps, whose counts go to their hops, and frees their memory.
+  void clear();
 
  private:
   Step& add_step(const StepKey& key, const Walk& walk, std::size_t first_item,
                  std::size_t item_count);
   bool is_full() const;
-  void clear();
 
   void gather_hot_steps();
   std::uint32_t gather(std::uint32_t front, std::uint64_t least_count);

@@ -49,8 +49,8 @@ bool SymbolTable::has_better_name(const Entry& a, const Entry& b) {
 }
 
 void SymbolTable::finish() {
-  const std::vector<Rank> order =
-      sorted_order(entries_, [](const Entry& entry) { return Rank{entry.symbol.start}; });
+  const LargeVector<Rank> order = sorted_order(
+      entries_.size(), [&](std::size_t index) { return Rank{entries_[index].symbol.start}; });
   symbols_.reserve(order.size());
   starts_.reserve(order.size());
   enclosing_.reserve(order.size());
