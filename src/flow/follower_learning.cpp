@@ -88,7 +88,7 @@ bool Follower::learn(const StepKey& key) {
   if (key.outcome_count() > StepKey::few) charge_wide_run(*walk);
   Step& step = keep(key, *walk);
   step.next_place = place_after(*walk);
-  step.goes_straight = step.packets_used != 0 && key.place() == places_[key.input >> 63];
+  step.goes_straight = step.packets_used != 0 && step.next_place == key.place();
   step.widens = !key.is_closed() && walk->need == Need::nothing && ends_in_loop(*walk) &&
                 may_widen(walk->node);
   return true;
