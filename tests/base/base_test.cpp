@@ -43,7 +43,8 @@ TEST(LargeVector, KeepsItsItemsAndTheirAlignmentAtAnySize) {
 TEST(SortedOrder, GoesByGroupThenValueAndKeepsTheOrderOfEquals) {
   const std::vector<Rank> items = {{5, 1}, {~0ULL, 0}, {5, 1}, {7, 0}, {0, 2}};
   std::vector<std::uint32_t> order;
-  for (const Rank& rank : sorted_order(items, std::identity())) order.push_back(rank.index);
+  for (const Rank& rank : sorted_order(items.size(), [&](std::size_t at) { return items[at]; }))
+    order.push_back(rank.index);
   EXPECT_THAT(order, testing::ElementsAre(3, 1, 0, 2, 4));
 }
 
