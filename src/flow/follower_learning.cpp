@@ -82,7 +82,8 @@ void Follower::charge_wide_run(const Walk& walk) {
   if (!may_widen(node)) memo_.index().steps[last_step_].widens = false;
 }
 
-bool Follower::learn(const StepKey& key) {
+// It stays out of the flattened loops, whose code it would multiply.
+[[gnu::noinline]] bool Follower::learn(const StepKey& key) {
   const Walk* walk = walk_for(key);
   if (walk == nullptr || !can_keep(*walk)) return false;
   if (key.outcome_count() > StepKey::few) charge_wide_run(*walk);

@@ -13,8 +13,6 @@ using pt::PacketKind;
 // Seeking costs about as much as decoding this.
 constexpr std::uint64_t worthwhile_seek_bytes = 32 << 10;
 
-constexpr std::uint64_t usual_psb_plus_bytes = 64;
-
 // Notes whether the first thing to happen is that code runs.
 class FirstSign final : public Sink {
  public:
@@ -139,9 +137,6 @@ bool PtDecoder::next_batch() {
     request.limit = std::min(range_end_, quiet);
     request.with_time = false;
     clock_.forget_cycles();
-  } else if (!task_.with_time && lexer_.offset() == first_psb_) {
-    // Once it has the time from there, it can probably do without timing packets.
-    request.limit = std::min(range_end_, first_psb_ + usual_psb_plus_bytes);
   }
   batch_has_time_ = request.with_time;
   lexer_.next(request, batch_);
