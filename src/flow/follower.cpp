@@ -167,7 +167,7 @@ std::uint64_t Follower::instructions_of(const Walk& walk) const {
 
 Walker* Follower::begin_outcomes() {
   const bool returns = need_ == Need::return_address;
-  if (returns && returns_.size == 0) return nullptr;
+  if (need_ == Need::deferred_tip || (returns && returns_.size == 0)) return nullptr;
   has_begun_outcomes_ = true;
   const unsigned count = std::min(cursor_.outcomes_due(), pt::max_outcomes);
   return &walk(returns ? returns_.top_at(returns_.size--) : no_address)

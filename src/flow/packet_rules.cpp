@@ -62,6 +62,7 @@ void PacketRules::apply_outcomes(std::uint64_t offset) {
   if (in_psb_ || disabled() || (following() && pending_.async_from != no_address)) {
     lose({GapReason::bad_context, follower_.ip()});
   }
+  if (follower_.need() == Need::deferred_tip) lose({GapReason::mismatch, follower_.ip()});
   if (!following()) return follower_.drop_outcomes();
   if (pending_.any) settle();
   check(follower_.take_outcomes());

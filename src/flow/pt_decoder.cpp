@@ -13,6 +13,8 @@ using pt::PacketKind;
 // Seeking costs about as much as decoding this.
 constexpr std::uint64_t worthwhile_seek_bytes = 32 << 10;
 
+constexpr std::uint64_t usual_psb_plus_bytes = 64;
+
 // Notes whether the first thing to happen is that code runs.
 class FirstSign final : public Sink {
  public:
@@ -127,16 +129,15 @@ bool PtDecoder::next_batch() {
     return true;
   }
   BatchCursor& cursor = follower_.cursor();
-  pt::Lexer::Request request{.limit = range_end_};
-  if (cursor.outcomes_due() <= pt::max_outcomes) {
-    request.carried = batch_.outcomes_at(cursor.outcome, cursor.outcomes_due());
-  } else {  // a TIP is deferred past one TNT packet at most
-    rules_.break_trace(GapReason::mismatch, lexer_.offset());
-  }
+  pt::Lexer::Request request{.limit = range_end_,
+                             .carried = batch_.outcomes_at(cursor.outcome, cursor.outcomes_due())};
   if (const std::uint64_t quiet = time_unneeded_until(); quiet > lexer_.offset()) {
     request.limit = std::min(range_end_, quiet);
     request.with_time = false;
     clock_.forget_cycles();
+  } else if (!task_.with_time && lexer_.offset() == first_psb_) {
+    // Once it has the time from there, it can probably do without timing packets.
+    request.limit = std::min(range_end_, first_psb_ + usual_psb_plus_bytes);
   }
   batch_has_time_ = request.with_time;
   lexer_.next(request, batch_);
@@ -224,8 +225,10 @@ inline void PtDecoder::keep_up_with_time() {
   skip_unselected();
 }
 
+// A TIP is deferred past one TNT packet at most, so more outcomes than that do not wait for it.
 inline bool PtDecoder::has_outcomes_to_take() {
-  return follower_.cursor().outcomes_due() != 0 && follower_.need() != Need::deferred_tip;
+  return follower_.cursor().outcomes_due() >
+         (follower_.need() == Need::deferred_tip ? pt::max_outcomes : 0);
 }
 
 inline void PtDecoder::step_without_memo() {

@@ -88,6 +88,18 @@ TEST(Gaps, OutcomesCanComeBeforeTheTipOfAnEarlierBranch) {
   EXPECT_THAT(decoded.log.gaps(), IsEmpty());
 }
 
+TEST(Gaps, ATipDeferredTooLongIsAGapWhereverTheLexerCutsTheTrace) {
+  for (const std::size_t padding : {0, 460, 490, 4030, 4060, 4080}) {
+    Packets packets(padding, {PacketKind::pad});
+    packets.insert(packets.end(), 30, tnt("111111"));
+    packets.insert(packets.end(), {tip(0x1000), tnt("1"), fup(0x1001), disable});
+    packets.insert(packets.end(), 200, {PacketKind::pad});
+    const Decoded decoded(0x1008, packets);
+    EXPECT_THAT(decoded.log.gaps(), ElementsAre(GapReason::mismatch)) << padding;
+    EXPECT_THAT(decoded.log.instructions, ElementsAre(0x1000, 0x1001, 0x1000)) << padding;
+  }
+}
+
 TEST(Gaps, ADeferredTipThatNeverComesCutsTheEdgeBeforeIt) {
   const Decoded decoded(0x1008, {tip(0x1008), tnt("1"), fup(0x1000), disable});
   EXPECT_THAT(decoded.log.gaps(), ElementsAre(GapReason::mismatch));
