@@ -5,14 +5,16 @@
 
 #include "base/fail.h"
 #include "flow/decoder.h"
+#include "flow/hop_table.h"
 
 namespace hwtrace::bench {
 namespace {
 
 struct MappingFinder final : flow::CountSink {
-  void on_counts(std::span<const flow::HopCount> counts) override {
-    for (const flow::HopCount& count : counts)
+  void on_counts(flow::HopTable& hops) override {
+    hops.take_counts([&](const flow::HopCount& count) {
       mappings.emplace(count.hop->block->mapping->start, count.hop->block->mapping);
+    });
   }
   void on_gap(const Event&, const flow::Context&) override {}
 

@@ -219,20 +219,19 @@ std::span<const Counts::Edge> Counts::edges_of(std::uint32_t module) const {
   return of_module(edges, module);
 }
 
-void CountCollector::on_counts(std::span<const flow::HopCount> counts) {
-  if (counts.empty()) return;
-  decoded_ = true;
+void CountCollector::on_counts(flow::HopTable& hops) {
   CountsBuilder builder(with_blocks_);
-  builder.counts.edges.reserve(counts.size());
+  builder.counts.edges.reserve(hops.size());
   std::vector<std::pair<const flow::Block*, std::uint64_t>> blocks;  // by Block::id
-  for (const flow::HopCount& count : counts) {
+  hops.take_counts([&](const flow::HopCount& count) {
+    decoded_ = true;
     builder.add_edge(count);
-    if (!with_blocks_) continue;
+    if (!with_blocks_) return;
     auto& [block, executions] = entry_for(blocks, count.hop->block->id);
     block = count.hop->block;
     executions += count.executions;
-  }
-  builder.counts.blocks.reserve(with_blocks_ ? counts.size() : 0);
+  });
+  builder.counts.blocks.reserve(blocks.size());
   for (const auto& [block, executions] : blocks) {
     if (executions != 0) builder.add_block(*block, executions);
   }

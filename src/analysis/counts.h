@@ -8,7 +8,7 @@
 #include "analysis/gaps.h"
 #include "base/bytes.h"
 #include "base/large_pages.h"
-#include "flow/sink.h"
+#include "flow/hop_table.h"
 
 namespace hwtrace::analysis {
 
@@ -72,7 +72,7 @@ class CountCollector final : public flow::CountSink {
   // Edges alone need no symbols, which take long to read.
   explicit CountCollector(bool with_blocks) : with_blocks_(with_blocks) {}
 
-  void on_counts(std::span<const flow::HopCount> counts) override;
+  void on_counts(flow::HopTable& hops) override;
   void on_gap(const Event& gap, const flow::Context& context) override { gaps_.add(gap, context); }
 
   Counts take_counts() { return std::move(counts_); }

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "analysis/afl_map.h"
-#include "analysis/code.h"
 
 namespace hwtrace::analysis {
 namespace {
@@ -26,35 +25,40 @@ void EdgeCollector::on_gap(const Event& gap, const flow::Context&) {
   if (gap_count_++ == 0 || gap.offset < first_gap_.offset) first_gap_ = gap;
 }
 
-[[gnu::noinline]] std::uint32_t EdgeCollector::add_edge(const flow::HopCount& count) {
-  const flow::Block& block = *count.hop->block;
-  const Address target = count.hop->target;
+[[gnu::noinline]] std::uint32_t EdgeCollector::add_edge(const flow::Hop& hop,
+                                                        const image::Mapping& target_mapping) {
+  const flow::Block& block = *hop.block;
+  const Address target = hop.target;
   if (!flow::makes_edges(block.kind)) return not_an_edge;
   const auto [entry, is_new] = edge_of_ends_.try_emplace({block.last, target}, edges_.size());
   if (is_new) {
     edges_.push_back({block.last, target,
                       afl_hash(block.mapping->module_address(block.last),
-                               count.target_mapping->module_address(target))});
+                               target_mapping.module_address(target))});
   }
   return first_edge + entry->second;
 }
 
-void EdgeCollector::on_counts(std::span<const flow::HopCount> counts) {
+[[gnu::flatten]] void EdgeCollector::on_counts(flow::HopTable& hops) {
   if (edges_.empty()) {
-    edge_of_ends_.reserve(counts.size());
-    edges_.reserve(counts.size());
+    edge_of_ends_.reserve(hops.size());
+    edges_.reserve(hops.size());
   }
-  listed_.resize(std::max(listed_.size(), listed_count_ + counts.size()));
+  edge_of_hop_.resize(std::max(edge_of_hop_.size(), hops.size()));
+  listed_.resize(std::max(listed_.size(), listed_count_ + hops.size()));
   // Copies, since the stores below could change the members for all that the compiler knows.
   const std::span<std::uint8_t> afl_map = afl_map_;
   const std::uint64_t round = round_;
+  std::uint32_t* const edge_of_hop = edge_of_hop_.data();
   EdgeCount* const listed = listed_.data();
   std::uint32_t listed_count = listed_count_;
-  for (const flow::HopCount& count : counts) {
-    if (count.arrivals == 0) continue;
-    std::uint32_t& number = entry_for(edge_of_hop_, count.hop->id);
-    if (number == unseen_hop) number = add_edge(count);
-    if (number == not_an_edge) continue;
+  hops.take_counts([&](const flow::HopCount& count) {
+    if (count.arrivals == 0) return;
+    std::uint32_t& number = edge_of_hop[count.id];
+    if (number < first_edge) [[unlikely]] {
+      if (number == unseen_hop) number = add_edge(*count.hop, *count.target_mapping);
+      if (number == not_an_edge) return;
+    }
     Edge& edge = edges_[number - first_edge];
     if (!afl_map.empty()) {
       add_afl_count(afl_map, edge.hash, count.arrivals);
@@ -64,7 +68,7 @@ void EdgeCollector::on_counts(std::span<const flow::HopCount> counts) {
       edge.place = listed_count++;
       listed[edge.place] = {edge.from, edge.to, count.arrivals};
     }
-  }
+  });
   listed_count_ = listed_count;
 }
 

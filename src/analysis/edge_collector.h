@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/number_map.h"
-#include "flow/sink.h"
+#include "flow/hop_table.h"
 #include "hwtrace/decoder.h"
 
 namespace hwtrace::analysis {
@@ -15,7 +15,7 @@ class EdgeCollector final : public flow::CountSink {
   // Starts a round, which fills `afl_map` if there is one.
   void begin(std::span<std::uint8_t> afl_map = {});
 
-  void on_counts(std::span<const flow::HopCount> counts) override;
+  void on_counts(flow::HopTable& hops) override;
   void on_gap(const Event& gap, const flow::Context& context) override;
 
   void forget_blocks() override { edge_of_hop_.clear(); }
@@ -33,7 +33,7 @@ class EdgeCollector final : public flow::CountSink {
     std::uint64_t round = 0;  // the last in which it had one
   };
 
-  std::uint32_t add_edge(const flow::HopCount& count);
+  std::uint32_t add_edge(const flow::Hop& hop, const image::Mapping& target_mapping);
 
   // Blocks overlap, so several hops can be one edge.
   std::vector<std::uint32_t> edge_of_hop_;

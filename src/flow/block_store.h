@@ -30,13 +30,8 @@ class BlockStore {
     return block;
   }
 
-  // `T` is Hop or derives from it.
-  template <typename T = Hop>
-  T* new_hop(const Block* block, Address target, bool taken) {
-    T* hop = allocator_.new_object<T>();
-    static_cast<Hop&>(*hop) = {
-        .block = block, .target = target, .id = hop_count_++, .taken = taken};
-    return hop;
+  Hop* new_hop(const Block* block, Address target, bool taken) {
+    return allocator_.new_object<Hop>(Hop{block, target, hop_count_++, taken});
   }
 
  private:

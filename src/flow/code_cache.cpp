@@ -135,9 +135,9 @@ GapReason CodeCache::why_no_block(Address address) const {
 
 HopId CodeCache::new_hop(const Block& block, Address target, bool taken,
                          const image::Mapping* mapping) {
-  auto* hop = shared_.store.new_hop<PtHop>(&block, target, taken);
-  hop->target_mapping = mapping;
+  const Hop* hop = shared_.store.new_hop(&block, target, taken);
   shared_.hops.add(*hop);
+  shared_.hops.target_mapping(hop->id) = mapping;
   ++hop_count_;
   return hop->id;
 }
@@ -146,7 +146,7 @@ Exit CodeCache::renewed(Exit exit, NodeId from, Address target, bool taken, bool
   const PtBlock& block = graph_.block(from);
   // A hop names the module of its target, so other code there needs another hop.
   const image::Mapping* mapping = target == no_address ? nullptr : find(target).mapping;
-  if (exit.hop == no_hop || !is_same_place(shared_.hops[exit.hop].target_mapping, mapping))
+  if (exit.hop == no_hop || !is_same_place(shared_.hops.target_mapping(exit.hop), mapping))
     exit.hop = new_hop(block, target, taken, mapping);
   // The kernel's blocks are shared by all processes, so they cannot lead into one, and a far branch
   // can change the mode or the address space.

@@ -57,7 +57,7 @@ class Follower {
   BatchCursor& cursor() { return cursor_; }
   Address ip() const { return ip_; }  // no_address while not following
   Need need() const { return need_; }
-  const PtHop& last_hop() const { return hops_[last_hop_]; }
+  const Hop& last_hop() const { return hops_[last_hop_]; }
   const PtBlock* block_at(Address address) const;  // null if there is none
 
   // Goes on through the memo, adding to it as needed, up to the first thing that is not plain

@@ -45,7 +45,7 @@ bool Follower::can_keep(const Walk& walk) const {
   // An error can follow while a TIP is awaited, and only a step with hops tells which to cut.
   if (walk.hops.empty()) return walk.need != Need::deferred_tip;
   // Code may yet appear at a target that has none, and the hop must then name its module.
-  return walk.node != no_node || hops_[walk.hops.back()].target_mapping != nullptr ||
+  return walk.node != no_node || hops_.target_mapping(walk.hops.back()) != nullptr ||
          walk.need == Need::enable || (ip_ ^ walk.next) >> 63 != 0;
 }
 

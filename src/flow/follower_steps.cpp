@@ -122,27 +122,29 @@ class Follower::Stepper : public Lane {
   // Where their items must be copied too, guessing is faster still.
   bool take_closed_steps() {
     do {
-      bool took = false;
-      if (!counts || token->kind == PacketKind::tip) [[likely]] {
-        took = take_closed_step<PacketKind::tip>();
-      } else {
-        took = token->kind == PacketKind::tip_pgd ? take_closed_step<PacketKind::tip_pgd>()
-                                                  : take_closed_step<PacketKind::tip_pge>();
-      }
-      if (!took) return false;
-    } while (How >= Pace::count && closes());
+      while (token->kind == PacketKind::tip) [[likely]] {
+          if (!take_closed_step<PacketKind::tip>()) return false;
+          if (How < Pace::count || due() > narrow()) return true;
+        }
+      if (!closes()) return true;
+      if (!(token->kind == PacketKind::tip_pgd ? take_closed_step<PacketKind::tip_pgd>()
+                                               : take_closed_step<PacketKind::tip_pge>()))
+        return false;
+    } while (How >= Pace::count && due() <= narrow());
     return true;
   }
 
   template <PacketKind Kind>
   bool take_closed_step() {
-    if (!take(StepKey::closed(from, place, outcomes(due()), static_cast<unsigned>(Kind),
-                              token->value),
+    const std::size_t end = token->outcomes_before;
+    const Address target = token->value;
+    if (!take(StepKey::closed(from, place, outcomes(due()), static_cast<unsigned>(Kind), target),
               !counts))
       return false;
     if (Kind == PacketKind::tip && step().goes_straight) [[likely]] {
-      outcome = token->outcomes_before;
-      from = token++->value;
+      outcome = end;
+      from = target;
+      ++token;
     } else if (step().packets_used == 0) {
       ++serial_steps_;
       go_on_after(step());

@@ -240,18 +240,15 @@ void Memo::note_trace_bytes(std::size_t bytes) {
   if (trace_bytes_ - counted_from_ > bytes_per_count_flush) move_counts_to_hops();
 }
 
-inline void Memo::add_to_hops(std::size_t step, std::uint64_t executions) {
-  const StepTrail& trail = trails_[step];
-  for (const std::uint32_t hop :
-       std::span(counted_hops_).subspan(trail.first_item, trail.item_count))
-    hops_.count(hop % once, executions * (hop / once));
-  if (trail.is_cut) hops_.cut(trail.last_hop, executions);
-}
-
 void Memo::move_counts_to_hops() {
-  for_each_nonzero(std::span(step_counts_), steps_.size(), [&](std::size_t step) {
-    add_to_hops(step, std::exchange(step_counts_[step], 0));
-  });
+  take_nonzero(std::span(step_counts_), steps_.size(),
+               [&](std::size_t step, std::uint64_t executions) {
+                 const StepTrail& trail = trails_[step];
+                 for (const std::uint32_t hop :
+                      std::span(counted_hops_).subspan(trail.first_item, trail.item_count))
+                   hops_.count(hop % once, executions * (hop / once));
+                 if (trail.is_cut) hops_.cut(trail.last_hop, executions);
+               });
   counted_from_ = trace_bytes_;
 }
 

@@ -17,10 +17,11 @@ struct alignas(64) Step {
   // Writes `inline_calls` addresses, whether it has so many or not.
   void write_calls(Address* to) const {
     using Halves [[gnu::vector_size(sizeof(Address) * inline_calls / 2)]] = std::uint32_t;
-    const auto lower = load<Halves>(calls.data());
-    const Halves upper = Halves{} + load<std::uint32_t>(bytes_of(key.from).data() + 4);
-    store(to, __builtin_shufflevector(lower, upper, 0, 4, 1, 5));
-    store(to + 2, __builtin_shufflevector(lower, upper, 2, 6, 3, 7));
+    const auto first = load<Halves>(&key.from);
+    const auto second = load<Halves>(calls.data());
+    store(to, __builtin_shufflevector(first, first, 2, 1, 3, 1));
+    const Halves upper = __builtin_shufflevector(first, first, 1, 1, 1, 1);
+    store(to + 2, __builtin_shufflevector(second, upper, 2, 6, 3, 7));
   }
 
   StepKey key;
@@ -57,7 +58,7 @@ struct StepTrail {
 // Finds steps. It is a few values that a hot loop can keep in registers.
 struct StepIndex {
   std::size_t bucket_of(const StepKey& key) const {
-    return ((key.from << 20) + (key.tag + key.input)) * 0xd6e8feb86659fd93 >> shift;
+    return (std::rotl(key.from, 20) + key.tag + key.input) * multiplier >> shift;
   }
 
   // The step's number; 0 if there is none.
@@ -77,6 +78,7 @@ struct StepIndex {
 
   std::uint32_t* counts;  // for each step, the executions not yet added to its hops
   unsigned shift;
+  std::uint64_t multiplier;
 };
 
 // The steps that a Decoder has seen.
@@ -94,7 +96,8 @@ class Memo {
   Memo(HopTable& hops, std::size_t budget_bytes);
 
   StepIndex index() {
-    return {steps_.data(), trails_.data(), buckets_.data(), step_counts_.data(), shift_};
+    return {steps_.data(),       trails_.data(), buckets_.data(),
+            step_counts_.data(), shift_,         multiplier_};
   }
   // Numbers of steps, for a Follower to keep under any clue that it likes.
   std::uint32_t* guesses() {
@@ -142,7 +145,6 @@ class Memo {
   std::uint32_t& link_to(std::uint32_t step, const StepKey& key);
   void grow_index();
   void charge_new_step();
-  void add_to_hops(std::size_t step, std::uint64_t executions);
 
   HopTable& hops_;
   std::size_t max_steps_;
@@ -151,6 +153,7 @@ class Memo {
   LargeVector<StepTrail> trails_;
   LargeVector<std::uint32_t> buckets_;
   unsigned shift_ = 0;
+  std::uint64_t multiplier_ = 0xd6e8feb86659fd93;
 
   LargeVector<Item> items_;
   LargeVector<Moment> moments_;              // of the items, up to the last that has one

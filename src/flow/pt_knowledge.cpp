@@ -10,7 +10,7 @@ CodeCache& PtKnowledge::code(const image::AddressSpace& space, Isa isa) {
 
 void PtKnowledge::flush_counts(CountSink& sink) {
   memo_.move_counts_to_hops();
-  shared_.hops.flush(sink);
+  sink.on_counts(shared_.hops);
 }
 
 std::size_t PtKnowledge::idle_hops(std::uint64_t bytes) const {

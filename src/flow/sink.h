@@ -98,14 +98,7 @@ class Sink {
   }
 };
 
-struct HopCount {
-  const Hop* hop = nullptr;
-  std::uint64_t executions = 0;
-  // How many of them ran on at the target with no interrupt, gap or pause between. If the block
-  // ends in a conditional branch, jump, call or return, this is the count of an edge.
-  std::uint64_t arrivals = 0;
-  const image::Mapping* target_mapping = nullptr;  // set if `arrivals` is not 0
-};
+class HopTable;
 
 // Receives gaps, and how often each hop ran, in no order. Counts of one hop can come in several
 // parts.
@@ -113,7 +106,8 @@ class CountSink {
  public:
   virtual ~CountSink() = default;
 
-  virtual void on_counts(std::span<const HopCount> counts) = 0;
+  // It must take the counts out of `hops`.
+  virtual void on_counts(HopTable& hops) = 0;
   virtual void on_gap(const Event& gap, const Context& context) = 0;
   // As for a Sink. All their counts have been given.
   virtual void forget_blocks() {}

@@ -96,37 +96,36 @@ void CountingSink::on_context(const Context& context, Nanoseconds) { context_ = 
 
 void CountingSink::on_hops(std::span<const Hop* const> hops, Nanoseconds time) {
   for (const Hop* hop : hops) {
-    if (hop->id >= counts_.size()) counts_.resize(2 * std::size_t{hop->id} + 1);
     if (last_ != nullptr && last_->target == hop->block->start) {
-      ++counts_[last_->id].arrivals;
-      counts_[last_->id].target_mapping = hop->block->mapping;
+      hops_.target_mapping(last_->id) = hop->block->mapping;
+    } else {
+      cut_last_hop();
     }
-    counts_[hop->id].hop = last_ = hop;
-    ++counts_[hop->id].executions;
+    hops_.add(*hop);
+    hops_.count(hop->id, 1);
+    last_ = hop;
   }
   time_ = time;
 }
 
 void CountingSink::on_event(const Event& event) {
-  if (breaks_flow(event.kind)) last_ = nullptr;
+  if (breaks_flow(event.kind)) cut_last_hop();
   if (event.kind == EventKind::gap) output_->on_gap(event, *context_);
 }
 
-void CountingSink::finish(bool runs_on) {
-  const Hop* hop = std::exchange(last_, nullptr);
-  if (hop == nullptr || !runs_on) return;
-  HopCount& count = counts_[hop->id];
-  if (count.target_mapping == nullptr) {
-    count.target_mapping =
-        context_->space_of(hop->target).find(hop->target, time_ != 0 ? time_ : end_of_time).mapping;
-  }
-  if (count.target_mapping != nullptr) ++count.arrivals;
+void CountingSink::cut_last_hop() {
+  if (const Hop* hop = std::exchange(last_, nullptr)) hops_.cut(hop->id, 1);
 }
 
-void CountingSink::flush() {
-  std::erase_if(counts_, [](const HopCount& count) { return count.executions == 0; });
-  if (!counts_.empty()) output_->on_counts(counts_);
-  counts_.clear();
+void CountingSink::finish(bool runs_on) {
+  if (last_ != nullptr && runs_on) {
+    const image::Mapping*& mapping = hops_.target_mapping(last_->id);
+    const Address target = last_->target;
+    if (mapping == nullptr)
+      mapping = context_->space_of(target).find(target, time_ != 0 ? time_ : end_of_time).mapping;
+    if (mapping != nullptr) last_ = nullptr;
+  }
+  cut_last_hop();
 }
 
 }  // namespace hwtrace::flow

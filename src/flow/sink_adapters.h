@@ -1,7 +1,6 @@
 #pragma once
 
-#include <vector>
-
+#include "flow/hop_table.h"
 #include "flow/scene.h"
 #include "flow/sink.h"
 #include "hwtrace/read_options.h"
@@ -70,12 +69,14 @@ class CountingSink final : public Sink {
 
   // Ends a stretch of flow; `runs_on` says whether its last hop arrived.
   void finish(bool runs_on);
-  void flush();
+  void flush() { output_->on_counts(hops_); }
 
  private:
+  void cut_last_hop();
+
   CountSink* output_ = nullptr;
   const Context* context_ = nullptr;
-  std::vector<HopCount> counts_;  // by Hop::id
+  HopTable hops_;
   const Hop* last_ = nullptr;
   Nanoseconds time_ = 0;
 };

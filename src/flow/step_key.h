@@ -22,17 +22,24 @@ struct StepKey {
 
   // The `count` highest bits of `word`, and a 1 below them.
   static std::uint64_t marked(std::uint64_t word, std::size_t count) {
-    const std::uint64_t mark = std::uint64_t{1} << 63 >> count;
-    return (word | mark) & -mark;
+    static constexpr auto masks = [] {
+      std::array<std::array<std::uint64_t, 64>, 2> table{};
+      for (unsigned i = 0; i < 64; ++i) {
+        table[0][i] = std::uint64_t{1} << 63 >> i;
+        table[1][i] = -table[0][i];
+      }
+      return table;
+    }();
+    return (word | masks[0][count]) & masks[1][count];
   }
 
   // These take what marked() gives. With a `kind` and `target` of 0, a few outcomes make a run.
   static StepKey closed(Address from, Place place, std::uint64_t outcomes, std::uint64_t kind,
                         Address target) {
-    return {from, target, outcomes | kind << 32 | place};
+    return {target, outcomes | (kind << 32 | place), from};
   }
   static StepKey run(Address from, Place place, std::uint64_t outcomes) {
-    return {from, outcomes << (few + 1), (outcomes & ~low_bits(63 - few)) | place};
+    return {outcomes << (few + 1), (outcomes & ~low_bits(63 - few)) | place, from};
   }
 
   Place place() const { return static_cast<Place>(tag); }
@@ -46,9 +53,9 @@ struct StepKey {
            __builtin_expect(input == other.input, 1);
   }
 
-  Address from = no_address;
   std::uint64_t input = 0;  // the packet's address, or the rest of a run's outcomes
   std::uint64_t tag = 0;    // from bit 63 down: the first outcomes, the packet's kind, the place
+  Address from = no_address;
 };
 
 }  // namespace hwtrace::flow

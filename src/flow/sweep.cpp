@@ -34,7 +34,7 @@ struct Runner {
   // Returns false if the memo lacks the step.
   template <bool Vast>
   bool take_step(const StepIndex& index, const Memo& memo) {
-    const StepKey key{lane.from, input, tag};
+    const StepKey key{input, tag, lane.from};
     // Another step in the bucket costs a round, rather than a wait for memory.
     if (Vast && index.steps[candidate].key != key) [[unlikely]] {
       next_candidate = index.steps[candidate].chain;

@@ -167,8 +167,8 @@ HWY_INLINE ByteMask packet_starts(std::size_t at, const Scratch& scratch) {
   return hn::TestBit(hn::BitCast(d8, passed), hn::LoadDup128(d8, bits.data()));
 }
 
-// MTC, and CYC unless it has four bytes or more or SKD007 may have cut it.
-HWY_INLINE ByteMask is_plain_cycle_packet(const std::uint8_t* at) {
+// CYC, unless it has four bytes or more or SKD007 may have cut it.
+HWY_INLINE ByteMask is_plain_cyc(const std::uint8_t* at) {
   const ByteVector first = hn::LoadU(d8, at);
   const ByteVector second = hn::LoadU(d8, at + 1);
   // Bit 0 of each says whether the CYC goes on after that byte.
@@ -176,8 +176,7 @@ HWY_INLINE ByteMask is_plain_cycle_packet(const std::uint8_t* at) {
   const ByteVector after_first = hn::BitCast(d8, hn::ShiftRight<2>(hn::BitCast(d16, first)));
   const ByteVector after_second = hn::Or(second, hn::VecFromMask(d8, hn::Eq(second, splat<2>())));
   const ByteVector unusual = hn::And(hn::And(after_first, after_second), hn::LoadU(d8, at + 2));
-  return hn::Or(matches<3, 3>(hn::AndNot(hn::And(unusual, splat<1>()), first)),
-                hn::Eq(first, splat<0x59>()));
+  return matches<3, 3>(hn::AndNot(hn::And(unusual, splat<1>()), first));
 }
 
 HWY_INLINE std::uint64_t bits_of(ByteMask mask) {
@@ -259,7 +258,11 @@ HWY_INLINE void sort_packets(Bytes bytes, bool with_time, Scratch& scratch) {
           hn::AndNot(hn::Eq(first, hn::Zero(d8)), packet_starts(block + i, scratch));
       const ByteMask no_tnt = hn::Or(hn::TestBit(first, splat<1>()), hn::Eq(first, splat<2>()));
       ByteMask token = hn::And(starts, no_tnt);
-      if (!with_time) token = hn::AndNot(is_plain_cycle_packet(&bytes[block + i]), token);
+      if (!with_time) {
+        token = hn::AndNot(hn::Eq(first, splat<0x59>()), token);  // MTC
+        if (!hn::AllFalse(d8, hn::And(token, matches<3, 3>(first))))
+          token = hn::AndNot(is_plain_cyc(&bytes[block + i]), token);
+      }
       tnts |= bits_of(hn::AndNot(no_tnt, starts)) << i;
       tokens |= bits_of(token) << i;
     }

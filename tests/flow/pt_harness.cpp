@@ -22,11 +22,11 @@ bool breaks_edge(pt_event_type type) {
 
 }  // namespace
 
-void EdgeCounter::on_counts(std::span<const flow::HopCount> counts) {
-  for (const flow::HopCount& count : counts) {
-    if (count.arrivals == 0 || !flow::makes_edges(count.hop->block->kind)) continue;
+void EdgeCounter::on_counts(flow::HopTable& hops) {
+  hops.take_counts([&](const flow::HopCount& count) {
+    if (count.arrivals == 0 || !flow::makes_edges(count.hop->block->kind)) return;
     edges[{count.hop->block->last, count.hop->target}] += count.arrivals;
-  }
+  });
 }
 
 void FlowLog::on_hops(std::span<const flow::Hop* const> hops, Nanoseconds time) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "flow/decoder.h"
+#include "flow/hop_table.h"
 
 namespace hwtrace::test {
 
@@ -32,7 +33,7 @@ struct FlowLog final : flow::Sink {
 };
 
 struct EdgeCounter final : flow::CountSink {
-  void on_counts(std::span<const flow::HopCount> counts) override;
+  void on_counts(flow::HopTable& hops) override;
   void on_gap(const Event&, const flow::Context&) override {}
 
   EdgeCounts edges;

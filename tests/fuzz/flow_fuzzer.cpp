@@ -27,12 +27,12 @@ struct Digest final : flow::Sink, flow::CountSink {
     flow.insert(flow.end(),
                 {static_cast<std::uint64_t>(event.kind), event.at, event.to, event.value});
   }
-  void on_counts(std::span<const flow::HopCount> counts) override {
-    for (const flow::HopCount& count : counts) {
+  void on_counts(flow::HopTable& hops) override {
+    hops.take_counts([&](const flow::HopCount& count) {
       if (count.arrivals > count.executions) std::abort();
       counted_runs[{count.hop->block->start, count.hop->block->end}] += count.executions;
       arrivals[{count.hop->block->last, count.hop->target}] += count.arrivals;
-    }
+    });
   }
   void on_gap(const Event&, const flow::Context&) override {}
 
