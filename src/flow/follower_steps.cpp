@@ -175,11 +175,15 @@ class Follower::Stepper : public Lane {
     const std::size_t count = std::min<std::size_t>(due(), widens ? wide : narrow());
     if (count == 0 || !take(StepKey::run(from, place, outcomes(count)), !once)) return false;
     ++serial_steps_;
-    go_on_after(step());
-    while (!once && step().widens && due() >= wide) {
+    std::size_t taken = count;
+    while (!once && step().widens && due() >= taken + wide) {
+      // It has used all its outcomes, and the next key need not wait to learn that.
+      outcome += std::exchange(taken, wide);
+      from = step().next;
+      place = step().next_place;
       if (!take(StepKey::run(from, place, outcomes(wide)), true)) return false;
-      go_on_after(step());
     }
+    go_on_after(step());
     return true;
   }
 

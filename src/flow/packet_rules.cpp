@@ -248,24 +248,8 @@ void PacketRules::on_psb() {
 }
 
 void PacketRules::on_psb_packet(const pt::Packet& packet) {
+  if (note_psb_state(packet)) return;
   switch (packet.kind) {
-    case PacketKind::fup:
-      psb_.ip = packet.value;
-      return;
-    case PacketKind::mode_exec:
-      psb_.mode = packet.value;
-      return;
-    case PacketKind::pip:
-      psb_.cpu.cr3 = packet.value;
-      psb_.cpu.in_guest = packet.flag;
-      return;
-    case PacketKind::vmcs:
-      psb_.cpu.vmcs = packet.value;
-      return;
-    case PacketKind::cbr:
-      follower_.set_ratio(packet.value);
-      return;
-    case PacketKind::mode_tsx:
     case PacketKind::tsc:
     case PacketKind::tma:
     case PacketKind::corrupt_tma:

@@ -29,6 +29,8 @@ class PacketRules {
 
   // `offset` is in the stream.
   void apply(const pt::Packet& packet, std::uint64_t offset);
+  // The same inside a PSB+, if the packet only gives a part of the state. Returns whether it does.
+  bool note_psb_state(const pt::Packet& packet);
   // Takes some of the outcomes that are due.
   void apply_outcomes(std::uint64_t offset);
   // Reports a gap in the trace bytes. The next packet must be a PSB.
@@ -120,5 +122,24 @@ class PacketRules {
   std::uint32_t block_type_ = 0;
   Address stopped_at_ = no_address;
 };
+
+inline bool PacketRules::note_psb_state(const pt::Packet& packet) {
+  using enum pt::PacketKind;
+  if (packet.kind == fup) {
+    psb_.ip = packet.value;
+  } else if (packet.kind == mode_exec) {
+    psb_.mode = packet.value;
+  } else if (packet.kind == pip) {
+    psb_.cpu.cr3 = packet.value;
+    psb_.cpu.in_guest = packet.flag;
+  } else if (packet.kind == vmcs) {
+    psb_.cpu.vmcs = packet.value;
+  } else if (packet.kind == cbr) {
+    follower_.set_ratio(packet.value);
+  } else {
+    return packet.kind == mode_tsx;
+  }
+  return true;
+}
 
 }  // namespace hwtrace::flow

@@ -212,11 +212,17 @@ void PtDecoder::pass_boundaries() {
 
 // Nothing runs inside a PSB+, so its packets need no turn of the main loop each.
 void PtDecoder::take_tokens() {
-  const BatchCursor& cursor = follower_.cursor();
+  BatchCursor& cursor = follower_.cursor();
   do {
     take_token();
-  } while (rules_.in_psb() && cursor.outcomes_due() == 0 && cursor.token->kind != PacketKind::pad &&
-           !done_ && now_ < std::min(deadline_, until_));
+    if (!rules_.in_psb()) return;
+    const pt::Token* token = cursor.token;
+    while (token->outcomes_before == cursor.outcome && token->kind != PacketKind::pad &&
+           rules_.note_psb_state(batch_.packet_of(*token)))
+      ++token;
+    cursor.token = token;
+  } while (cursor.outcomes_due() == 0 && cursor.token->kind != PacketKind::pad && !done_ &&
+           now_ < std::min(deadline_, until_));
 }
 
 inline void PtDecoder::keep_up_with_time() {
