@@ -152,7 +152,11 @@ Failure Follower::take(const Walk& walk) {
     for (const HopId hop : walk.hops) hops_.count(hop, 1);
   }
   if (!walk.hops.empty()) last_hop_ = walk.hops.back();
-  returns_.apply(walk.calls, walk.pops);
+  if (walk.need == Need::return_address) stop_deferring();
+  if (walk.pops || !walk.calls.empty()) {
+    stack_deferred_steps();
+    returns_.apply(walk.calls, walk.pops);
+  }
   cursor_.outcome += walk.outcomes_used;
   jump_to(walk.next);
   need_ = walk.need;

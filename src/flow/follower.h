@@ -27,7 +27,14 @@ struct Failure {
 struct Lane;
 
 // How a Follower takes steps from the memo. Those that count come first.
-enum class Pace : std::uint8_t { count_one, count_guessing, count, list, list_with_moments };
+enum class Pace : std::uint8_t {
+  count_one,
+  count_guessing,
+  count_deferring,
+  count,
+  list,
+  list_with_moments
+};
 
 // Follows one stream through the code: it holds the IP and the return stack, takes each step from
 // the Memo or else from the Walker, and passes the hops on or counts them.
@@ -72,7 +79,10 @@ class Follower {
   Lane enter_lane();
   void leave_lane(const Lane& lane);
   // From here on, while counting, it guesses each step and checks the guess afterwards.
-  void guess_steps() { guesses_ = true; }
+  void guess_steps() {
+    guesses_ = true;
+    stop_deferring();
+  }
   // The steps so far that it could look for only once it had the one before them.
   std::uint64_t serial_steps() const { return serial_steps_; }
 
@@ -87,7 +97,7 @@ class Follower {
 
   void jump_to(Address address);
   void drop_outcomes() { cursor_.outcome = cursor_.token->outcomes_before; }
-  void forget_calls() { returns_.size = 0; }
+  void forget_calls() { returns_.size = deferred_count_ = 0; }
   // Notes that the flow did not run on at the target of the last hop.
   void cut_last_hop();
   // Takes the last hop's fate out of this Follower's hands.
@@ -100,6 +110,10 @@ class Follower {
   static constexpr std::size_t buffer_size = 1024;  // it is flushed when it holds more
   static constexpr std::size_t buffer_room =
       buffer_size + Memo::max_step_hops + Memo::item_copy_block;
+
+  // Each uses a packet, or more outcomes than a byte holds; and some outcomes are carried in.
+  static constexpr std::size_t most_steps_of_batch = pt::Batch::max_bytes + pt::max_outcomes;
+  static constexpr std::size_t most_deferred_steps = 4096;
 
   template <Pace How>
   class Stepper;
@@ -118,6 +132,8 @@ class Follower {
 
   // Of at most Memo::max_step_hops. Returns how many it wrote, and each one's last hop.
   std::size_t list_items(std::span<const HopId> hops, Memo::Item* to, std::uint16_t* last_hops);
+  void stack_deferred_steps();
+  void stop_deferring();
   void give_with_times(std::size_t count);
   void choose_code();
 
@@ -144,6 +160,10 @@ class Follower {
   HopId last_hop_ = no_hop;
   bool has_begun_outcomes_ = false;
   ReturnStack returns_;
+  // Until a compressed return needs them, it only notes which steps have changed the calls.
+  bool defers_calls_ = true;
+  std::size_t deferred_count_ = 0;
+  std::array<std::uint32_t, most_deferred_steps + most_steps_of_batch> deferred_steps_;
 
   Sink* sink_;
   Summariser* summariser_;

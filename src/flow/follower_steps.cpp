@@ -16,7 +16,8 @@ class Follower::Stepper : public Lane {
       : Lane(follower.enter_lane()),
         follower_(follower),
         index_(follower.memo_.index()),
-        buffered_(follower.buffered_) {}
+        buffered_(follower.buffered_),
+        deferred_(&follower.deferred_steps_[follower.deferred_count_]) {}
 
   // Takes one step or, unless it counts one, several. Returns false if it cannot go on.
   bool take_steps() {
@@ -25,7 +26,13 @@ class Follower::Stepper : public Lane {
   }
 
   // Returns the key that the memo lacked, if that is what stopped it.
-  std::optional<StepKey> finish() const {
+  std::optional<StepKey> finish() {
+    if constexpr (defers) {
+      // All that such a step does to the stack is to take off its return.
+      const bool stopped = last != 0 && step().need == Need::return_address;
+      follower_.deferred_count_ = deferred_ - follower_.deferred_steps_.data() - stopped;
+      depth -= stopped;
+    }
     follower_.leave_lane(*this);
     follower_.buffered_ = buffered_;
     follower_.serial_steps_ += serial_steps_;
@@ -34,6 +41,7 @@ class Follower::Stepper : public Lane {
 
  private:
   static constexpr bool counts = How <= Pace::count;
+  static constexpr bool defers = How == Pace::count_deferring;
   static constexpr bool once = How == Pace::count_one;
 
   static constexpr unsigned wide = pt::max_outcomes;
@@ -94,8 +102,18 @@ class Follower::Stepper : public Lane {
     } else {
       buffer_items();
     }
-    change_stack(step(), follower_.memo_);
+    if constexpr (defers) {
+      *deferred_++ = number;
+    } else {
+      change_stack(step(), follower_.memo_);
+    }
     return true;
+  }
+
+  // Returns false if that needs calls which it has deferred.
+  bool go_on() {
+    go_on_after(step());
+    return !defers || step().return_mask == 0;
   }
 
   void buffer_items() {
@@ -124,13 +142,13 @@ class Follower::Stepper : public Lane {
     do {
       while (token->kind == PacketKind::tip) [[likely]] {
           if (!take_closed_step<PacketKind::tip>()) return false;
-          if (How < Pace::count || due() > narrow()) return true;
+          if (How < Pace::count_deferring || due() > narrow()) return true;
         }
       if (!closes()) return true;
       if (!(token->kind == PacketKind::tip_pgd ? take_closed_step<PacketKind::tip_pgd>()
                                                : take_closed_step<PacketKind::tip_pge>()))
         return false;
-    } while (How >= Pace::count && due() <= narrow());
+    } while (How >= Pace::count_deferring && due() <= narrow());
     return true;
   }
 
@@ -147,7 +165,7 @@ class Follower::Stepper : public Lane {
       ++token;
     } else if (step().packets_used == 0) {
       ++serial_steps_;
-      go_on_after(step());
+      return go_on();
     } else {
       outcome = token->outcomes_before;
       from = token++->value;
@@ -183,13 +201,13 @@ class Follower::Stepper : public Lane {
       place = step().next_place;
       if (!take(StepKey::run(from, place, outcomes(wide)), true)) return false;
     }
-    go_on_after(step());
-    return true;
+    return go_on();
   }
 
   Follower& follower_;
   StepIndex index_;
   std::size_t buffered_;
+  std::uint32_t* deferred_;
   std::size_t serial_steps_ = 0;
   std::optional<StepKey> unknown_;
 };
@@ -218,6 +236,20 @@ void Follower::leave_lane(const Lane& lane) {
   // The memo counts the cut after a disable. A step without hops enables tracing, or is followed
   // by a branch before anything can cut in.
   last_hop_ = step.need != Need::enable ? memo_.index().trails[lane.last].last_hop : no_hop;
+  if (returns && defers_calls_) stop_deferring();
+}
+
+[[gnu::noinline]] void Follower::stack_deferred_steps() {
+  Lane lane{.returns = &returns_, .depth = returns_.size};
+  for (const std::uint32_t step :
+       std::span(deferred_steps_).first(std::exchange(deferred_count_, 0)))
+    lane.change_stack(memo_.index().steps[step], memo_);
+  returns_.size = lane.depth;
+}
+
+void Follower::stop_deferring() {
+  stack_deferred_steps();
+  defers_calls_ = false;
 }
 
 template <Pace How>
@@ -229,6 +261,8 @@ HWTRACE_HOT_LOOP std::optional<StepKey> Follower::take_known_steps_at() {
 }
 
 inline std::optional<StepKey> Follower::take_known_steps() {
+  if (output_ == Output::counts && defers_calls_)
+    return take_known_steps_at<Pace::count_deferring>();
   if (output_ == Output::counts)
     return guesses_ ? take_known_steps_at<Pace::count_guessing>()
                     : take_known_steps_at<Pace::count>();
@@ -238,6 +272,7 @@ inline std::optional<StepKey> Follower::take_known_steps() {
 
 void Follower::take_steps() {
   while (memo_.is_useful()) {
+    if (memo_.is_untidy() || deferred_count_ > most_deferred_steps) stack_deferred_steps();
     if (memo_.is_untidy()) memo_.tidy();
     const std::optional<StepKey> unknown = take_known_steps();
     if (unknown) {

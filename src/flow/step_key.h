@@ -33,17 +33,22 @@ struct StepKey {
     return (word | masks[0][count]) & masks[1][count];
   }
 
+  // A TIP, the commonest, costs nothing to add.
+  static constexpr std::uint64_t tag_of(std::uint64_t kind) {
+    return (kind ^ static_cast<unsigned>(pt::PacketKind::tip)) << 32;
+  }
+
   // These take what marked() gives. With a `kind` and `target` of 0, a few outcomes make a run.
   static StepKey closed(Address from, Place place, std::uint64_t outcomes, std::uint64_t kind,
                         Address target) {
-    return {target, outcomes | (kind << 32 | place), from};
+    return {target, outcomes | (tag_of(kind) | place), from};
   }
   static StepKey run(Address from, Place place, std::uint64_t outcomes) {
-    return {outcomes << (few + 1), (outcomes & ~low_bits(63 - few)) | place, from};
+    return {outcomes << (few + 1), (outcomes & ~low_bits(63 - few)) | (tag_of(0) | place), from};
   }
 
   Place place() const { return static_cast<Place>(tag); }
-  bool is_closed() const { return (tag >> 32 & 0xff) != 0; }
+  bool is_closed() const { return (tag & std::uint64_t{0xff} << 32) != tag_of(0); }
   unsigned outcome_count() const {
     return is_closed() || input == 0 ? 31 - std::countr_zero(tag >> 40 << 8)
                                      : few + 64 - std::countr_zero(input);

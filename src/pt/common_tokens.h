@@ -52,7 +52,7 @@ template <bool WithCycles>
   const std::uint64_t second = WithCycles ? rest & token_rules.second_cycle_bits[header] : 0;
   constexpr std::uint16_t overflow = 0xf302;  // which can cut a CYC, under erratum SKD007
   if (beginning == 0 || (second & 1) != 0 ||
-      (WithCycles && static_cast<std::uint16_t>(rest) == overflow))
+      (WithCycles && static_cast<std::uint16_t>(rest) == overflow)) [[unlikely]]
     return false;
   const unsigned shift = token_rules.sign_shift[header];
   const Address payload = static_cast<std::int64_t>(rest << shift) >> shift;
