@@ -273,7 +273,7 @@ void PacketRules::on_psb_end() {
   in_psb_ = false;
   Address address = stream_.pt.branches ? psb_.ip : no_address;
   const bool was_following = following();
-  follower_.forget_calls();
+  follower_.forget_calls();  // so that the walk below need not bring them up to date
   if (address != no_address && !was_following &&
       pt::enable_comes_next(stream_.bytes, next_offset_)) {
     address = no_address;  // erratum BDM70

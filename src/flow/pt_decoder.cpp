@@ -210,17 +210,24 @@ void PtDecoder::pass_boundaries() {
   if (was_in_psb && !rules_.in_psb()) pass_boundaries();
 }
 
+inline void PtDecoder::take_psb_state() {
+  BatchCursor& cursor = follower_.cursor();
+  const pt::Token* token = cursor.token;
+  for (; token->outcomes_before == cursor.outcome && token->kind != PacketKind::pad; ++token) {
+    const pt::Packet packet = batch_.packet_of(*token);
+    if (!rules_.note_psb_state(packet)) break;
+    if (packet.kind == PacketKind::cbr) take_time(packet);
+  }
+  cursor.token = token;
+}
+
 // Nothing runs inside a PSB+, so its packets need no turn of the main loop each.
 void PtDecoder::take_tokens() {
-  BatchCursor& cursor = follower_.cursor();
+  const BatchCursor& cursor = follower_.cursor();
   do {
     take_token();
     if (!rules_.in_psb()) return;
-    const pt::Token* token = cursor.token;
-    while (token->outcomes_before == cursor.outcome && token->kind != PacketKind::pad &&
-           rules_.note_psb_state(batch_.packet_of(*token)))
-      ++token;
-    cursor.token = token;
+    take_psb_state();
   } while (cursor.outcomes_due() == 0 && cursor.token->kind != PacketKind::pad && !done_ &&
            now_ < std::min(deadline_, until_));
 }

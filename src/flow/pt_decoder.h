@@ -48,6 +48,7 @@ class PtDecoder final : public StreamDecoder {
   std::uint64_t time_unneeded_until();
   bool next_batch();
   void take_token();
+  void take_psb_state();
   void take_tokens();
   void take_time(const pt::Packet& packet);
   void note_time();
