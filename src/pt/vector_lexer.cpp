@@ -248,6 +248,16 @@ HWY_INLINE void gather_offsets(std::size_t block, const std::uint64_t& mask, std
 HWY_INLINE void sort_packets(Bytes bytes, bool with_time, Scratch& scratch) {
   std::size_t tnt_count = 0;
   std::size_t token_count = 0;
+  // Narrower vectors read the masks byte by byte, which is faster from memory.
+  constexpr bool gathers_at_once = lanes == vector_block_bytes;
+  const auto gather = [&](std::size_t block, const std::uint64_t& tnts, const std::uint64_t& tokens)
+                          HWY_ATTR {
+                            gather_bytes(&bytes[block], tnts, &scratch.tnts[tnt_count]);
+                            gather_offsets(block, tokens, &scratch.token_offsets[token_count]);
+                            tnt_count += hwy::PopCount(tnts);
+                            token_count += hwy::PopCount(tokens);
+                            scratch.tnts_through_block[block / vector_block_bytes] = tnt_count;
+                          };
   for (std::size_t block = 0; block < bytes.size(); block += vector_block_bytes) {
     std::uint64_t tnts = 0;
     std::uint64_t tokens = 0;
@@ -268,17 +278,10 @@ HWY_INLINE void sort_packets(Bytes bytes, bool with_time, Scratch& scratch) {
     }
     scratch.tnt_masks[block / vector_block_bytes] = tnts;
     scratch.token_masks[block / vector_block_bytes] = tokens;
+    if (gathers_at_once) gather(block, tnts, tokens);
   }
-  for (std::size_t block = 0; block < bytes.size(); block += vector_block_bytes) {
-    const std::uint64_t& tnts = scratch.tnt_masks[block / vector_block_bytes];
-    const std::uint64_t& tokens = scratch.token_masks[block / vector_block_bytes];
-
-    gather_bytes(&bytes[block], tnts, &scratch.tnts[tnt_count]);
-    gather_offsets(block, tokens, &scratch.token_offsets[token_count]);
-    tnt_count += hwy::PopCount(tnts);
-    token_count += hwy::PopCount(tokens);
-    scratch.tnts_through_block[block / vector_block_bytes] = tnt_count;
-  }
+  for (std::size_t i = 0; !gathers_at_once && i < bytes.size() / vector_block_bytes; ++i)
+    gather(i * vector_block_bytes, scratch.tnt_masks[i], scratch.token_masks[i]);
   scratch.tnt_count = tnt_count;
   scratch.token_count = token_count;
 }
