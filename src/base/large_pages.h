@@ -42,7 +42,7 @@ template <typename T>
     return;
   // NOLINTNEXTLINE(bugprone-sizeof-expression): the items can be pointers.
   constexpr std::size_t most_small = most_small_allocation / sizeof(T);
-  items.reserve(size <= most_small ? std::min(2 * size, most_small) : 8 * size);
+  items.reserve(size <= most_small ? std::clamp(2 * size, most_small / 128, most_small) : 8 * size);
 }
 
 }  // namespace hwtrace

@@ -52,11 +52,15 @@ class CodeGraph {
 
   // Makes all references into the graph invalid.
   NodeId add(const PtBlock& block) {
-    append(exits_, has_told_exit(block.kind) ? Exits{.told = {no_exit, no_address}}
-                                             : Exits{.fixed = {no_exit, no_exit}});
-    append(kinds_, block.kind);
-    append(extents_, {block.start, static_cast<std::uint32_t>(block.end - block.start)});
-    append(blocks_, &block);
+    Exits& exits = append(exits_);
+    if (has_told_exit(block.kind)) {
+      exits.told = {no_exit, no_address};
+    } else {
+      exits.fixed = {no_exit, no_exit};
+    }
+    append(kinds_) = block.kind;
+    append(extents_) = {block.start, static_cast<std::uint32_t>(block.end - block.start)};
+    append(blocks_) = &block;
     return blocks_.size() - 1;
   }
   // For a block whose code has changed. It closes the exits that lead there.
@@ -73,9 +77,9 @@ class CodeGraph {
   static constexpr auto dropped = static_cast<BranchKind>(0xff);
 
   template <typename T>
-  static void append(LargeVector<T>& items, const T& item) {
+  static T& append(LargeVector<T>& items) {
     make_room(items, items.size() + 1);
-    items.push_back(item);
+    return items.emplace_back();
   }
 
   // Each begins with an entry for no_node.

@@ -8,25 +8,19 @@
 namespace hwtrace::x86 {
 
 // Decodes instructions of one mode, and remembers them by the first bytes that decide them.
-// Compiled code repeats a few hundred such beginnings, and a lookup is far cheaper than decode().
+// Compiled code repeats a few thousand such beginnings, and a lookup is far cheaper than decode().
 class InstructionMemo {
  public:
   explicit InstructionMemo(Isa isa) : isa_(isa) {}
 
   // As decode(), but without `repeats` and `deciding_bytes`. `code` has max_instruction_size bytes.
   Instruction decode(Bytes code, Address address) {
-    std::uint64_t entry = 0;
-#pragma GCC unroll 4
-    for (unsigned bytes = 1; bytes <= max_key_bytes; ++bytes) {
-      const std::uint64_t key = key_of(code, bytes);
-      const std::uint64_t candidate = entries_[slot_of(key)];
-      entry |= candidate & -std::uint64_t{candidate >> 16 == key};
-    }
-    if (entry == 0) [[unlikely]]
+    const std::uint64_t facts = find(load<std::uint32_t>(code.data()));
+    if (facts > most_facts) [[unlikely]]
       return learn(code, address);
-    const auto size = static_cast<std::uint8_t>(entry & 15);
-    Instruction instruction{DecodeStatus::ok, size, static_cast<BranchKind>(entry >> 8)};
-    if (const unsigned offset_size = entry >> 4 & 15) {
+    const auto size = static_cast<std::uint8_t>(facts & 15);
+    Instruction instruction{DecodeStatus::ok, size, static_cast<BranchKind>(facts >> 8 & 0xff)};
+    if (const unsigned offset_size = facts >> 4 & 15) {
       const std::uint8_t* offset = &code[size - offset_size];
       instruction.target =
           address + size +
@@ -38,19 +32,32 @@ class InstructionMemo {
  private:
   static constexpr unsigned max_key_bytes = 4;
   static constexpr unsigned slot_bits = 11;
+  // From bit 16 up, 8 up, 4 up and 0 up: the number of deciding bytes, the kind, the size of a
+  // branch's offset, and the size.
+  static constexpr std::uint64_t most_facts = (1 << 20) - 1;
 
-  static std::uint64_t key_of(Bytes code, unsigned bytes) {
-    return (load<std::uint32_t>(code.data()) & low_bits(8 * bytes)) << 3 | bytes;
+  static std::uint64_t key_of(std::uint64_t head, unsigned bytes) {
+    return head << (64 - 8 * bytes) | bytes << 20;
   }
-  static std::size_t slot_of(std::uint64_t key) {
-    return key * 0x9e3779b97f4a7c15 >> (64 - slot_bits);
+  static std::size_t slot_of(std::uint64_t head, unsigned bytes) {
+    return (head & low_bits(8 * bytes)) * 0x9e3779b97f4a7c15 >> (64 - slot_bits);
   }
 
+  // Of the instruction whose first four bytes are `head`; more than `most_facts` if it is unknown.
+  std::uint64_t find(std::uint32_t head) const {
+    std::uint64_t least = ~std::uint64_t{0};
+#pragma GCC unroll 4
+    for (unsigned bytes = 1; bytes <= max_key_bytes; ++bytes) {
+      const std::uint64_t facts = entries_[slot_of(head, bytes)] ^ key_of(head, bytes);
+      least = facts < least ? facts : least;
+    }
+    return least;
+  }
+  void add(std::uint32_t head, std::uint64_t facts);
   Instruction learn(Bytes code, Address address);
 
   Isa isa_;
-  // From the top: the key, the kind, the size of a branch's offset, and the size.
-  std::array<std::uint64_t, 1 << slot_bits> entries_ = {};
+  std::array<std::uint64_t, 1 << slot_bits> entries_ = {};  // each a key and its facts
 };
 
 }  // namespace hwtrace::x86

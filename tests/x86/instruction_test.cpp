@@ -92,8 +92,9 @@ TEST(Instruction, TellsCutBytesFromUnknownOnes) {
 
 TEST(InstructionMemo, NeverDiffersFromDecoding) {
   std::mt19937_64 random(1);
-  const std::array<std::uint8_t, 16> common = {0x0f, 0x48, 0x66, 0x67, 0xf3, 0x8b, 0xc7, 0xf7,
-                                               0xff, 0x04, 0x44, 0x25, 0xe8, 0x84, 0x22, 0xd8};
+  const std::array<std::uint8_t, 20> common = {0x0f, 0x48, 0x66, 0x67, 0xf3, 0x8b, 0xc7,
+                                               0xf7, 0xff, 0x04, 0x44, 0x25, 0xe8, 0x84,
+                                               0x22, 0xd8, 0x4d, 0x8d, 0x63, 0x39};
   for (const Isa isa : {Isa::x86_64, Isa::x86_32, Isa::x86_16}) {
     InstructionMemo memo(isa);
     for (int round = 0; round < 100'000; ++round) {
