@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
-
 #include <numeric>
 
 namespace hwtrace::flow {
 
 namespace {
 
-constexpr unsigned variant_bits = 5;
+constexpr unsigned variant_bits = 6;
 
 }  // namespace
 
@@ -20,6 +19,7 @@ Follower::Follower(PtKnowledge& knowledge, const pt::TraceConfig& config, Sink& 
       memo_(knowledge.memo()),
       config_(config),
       walker_(config, hops_, graph_),
+      defers_calls_(counting),
       sink_(&sink),
       summariser_(sink.summariser()),
       output_(counting                 ? Output::counts
@@ -70,9 +70,11 @@ void Follower::choose_code() {
   kernel.move_to(std::max(code_time_, time_));
   walker_.set_code(user, kernel);
 
-  // Steps differ with these settings, and one memo serves all streams.
-  const Place variant = static_cast<Place>(output_) << 3 | (keeps_moments_ ? 4 : 0) |
-                        (config_.return_compression ? 2 : 0);
+  // Steps differ with these settings, and one memo serves all streams. Only counts defer calls, and
+  // only lists keep moments.
+  const Place variant = static_cast<Place>(output_) << 4 |
+                        (keeps_moments_ || defers_calls_ ? 8 : 0) |
+                        (config_.return_compression ? 4 : 0);
   places_ = {user.version() << variant_bits | variant, kernel.version() << variant_bits | variant};
 }
 
@@ -152,14 +154,18 @@ Failure Follower::take(const Walk& walk) {
     for (const HopId hop : walk.hops) hops_.count(hop, 1);
   }
   if (!walk.hops.empty()) last_hop_ = walk.hops.back();
-  if (walk.need == Need::return_address) stop_deferring();
-  if (walk.pops || !walk.calls.empty()) {
+  if (walk.returns != 0 || walk.pops || !walk.calls.empty()) {
     stack_deferred_steps();
-    returns_.apply(walk.calls, walk.pops);
+    returns_.apply(walk.returns + walk.pops, walk.calls);
   }
   cursor_.outcome += walk.outcomes_used;
   jump_to(walk.next);
   need_ = walk.need;
+  returning_ = walk.node;
+  if (need_ == Need::return_address && std::exchange(defers_calls_, false)) {
+    stack_deferred_steps();
+    choose_code();
+  }
   return {walk.failure, walk.next};
 }
 
@@ -170,11 +176,11 @@ std::uint64_t Follower::instructions_of(const Walk& walk) const {
 }
 
 Walker* Follower::begin_outcomes() {
-  const bool returns = need_ == Need::return_address;
-  if (need_ == Need::deferred_tip || (returns && returns_.size == 0)) return nullptr;
+  if (need_ == Need::deferred_tip || (need_ == Need::return_address && returns_.size == 0))
+    return nullptr;
   has_begun_outcomes_ = true;
   const unsigned count = std::min(cursor_.outcomes_due(), pt::max_outcomes);
-  return &walk(returns ? returns_.top_at(returns_.size--) : no_address)
+  return &walker_.start(ip_, returns_.last(defers_calls_ ? 0 : ReturnStack::crowded))
               .expect(cursor_.batch->outcomes_at(cursor_.outcome, count));
 }
 
@@ -185,7 +191,7 @@ Failure Follower::take_outcomes() {
   }
   has_begun_outcomes_ = false;
   const Walk& walked = walker_.use_outcomes();
-  serial_steps_ += walked.outcomes_used;
+  waits_ += walked.outcomes_used;
   return take(walked);
 }
 

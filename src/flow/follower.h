@@ -27,14 +27,7 @@ struct Failure {
 struct Lane;
 
 // How a Follower takes steps from the memo. Those that count come first.
-enum class Pace : std::uint8_t {
-  count_one,
-  count_guessing,
-  count_deferring,
-  count,
-  list,
-  list_with_moments
-};
+enum class Pace : std::uint8_t { count_one, count_deferring, count, list, list_with_moments };
 
 // Follows one stream through the code: it holds the IP and the return stack, takes each step from
 // the Memo or else from the Walker, and passes the hops on or counts them.
@@ -78,16 +71,11 @@ class Follower {
   // For taking steps outside this class; nothing else may be called between the two.
   Lane enter_lane();
   void leave_lane(const Lane& lane);
-  // From here on, while counting, it guesses each step and checks the guess afterwards.
-  void guess_steps() {
-    guesses_ = true;
-    stop_deferring();
-  }
-  // The steps so far that it could look for only once it had the one before them.
-  std::uint64_t serial_steps() const { return serial_steps_; }
+  // The steps so far that it could not guess, and could look for only once it had the one before.
+  std::uint64_t waits() const { return waits_; }
 
   // These go without the memo.
-  Walker& walk(Address return_address = no_address) { return walker_.start(ip_, return_address); }
+  Walker& walk() { return walker_.start(ip_); }
   Failure take(const Walk& walk);
   std::uint64_t instructions_of(const Walk& walk) const;
   // Some of the outcomes that are due.
@@ -123,17 +111,17 @@ class Follower {
   std::optional<StepKey> take_known_steps_at();
   std::optional<StepKey> take_known_steps();
   bool learn(const StepKey& key);
+  Place place() const { return place_of(places_[ip_ >> 63], need_); }
+  std::span<const NodeId> calls_for(const StepKey& key);
   const Walk* walk_for(const StepKey& key);
-  bool can_keep(const Walk& walk) const;
+  bool can_keep(const StepKey& key, const Walk& walk) const;
   Step& keep(const StepKey& key, const Walk& walk);
-  Place place_after(const Walk& walk);
   bool may_widen(NodeId node) const;
   void charge_wide_run(const Walk& walk);
 
   // Of at most Memo::max_step_hops. Returns how many it wrote, and each one's last hop.
   std::size_t list_items(std::span<const HopId> hops, Memo::Item* to, std::uint16_t* last_hops);
   void stack_deferred_steps();
-  void stop_deferring();
   void give_with_times(std::size_t count);
   void choose_code();
 
@@ -153,15 +141,15 @@ class Follower {
   BatchCursor cursor_;
   Address ip_ = no_address;
   Need need_ = Need::nothing;
-  std::size_t last_step_ = 0;  // of the last lane
+  NodeId returning_ = no_node;  // the block at `ip_`, if the need is a return address
+  std::size_t last_step_ = 0;   // of the last lane
   bool widens_ = false;
-  bool guesses_ = false;
-  std::uint64_t serial_steps_ = 0;
+  std::uint64_t waits_ = 0;
   HopId last_hop_ = no_hop;
   bool has_begun_outcomes_ = false;
   ReturnStack returns_;
   // Until a compressed return needs them, it only notes which steps have changed the calls.
-  bool defers_calls_ = true;
+  bool defers_calls_;
   std::size_t deferred_count_ = 0;
   std::array<std::uint32_t, most_deferred_steps + most_steps_of_batch> deferred_steps_;
 

@@ -15,14 +15,23 @@ constexpr unsigned most_variety = 256;
 // For a key much wider than the walk that it stands for.
 constexpr unsigned waste_charge = 16;
 
+// Of the steps with one key. For other calls on the stack, one more stops before the return.
+constexpr unsigned most_guarded_steps = 4;
+
 bool ends_in_loop(const Walk& walk) { return std::ranges::count(walk.hops, walk.hops.back()) > 1; }
 
 }  // namespace
 
+// The open calls that a new step may return from.
+std::span<const NodeId> Follower::calls_for(const StepKey& key) {
+  const bool guards = !defers_calls_ && memo_.count_with(key) < most_guarded_steps;
+  return returns_.last(key.begins_with_return() + (guards ? Step::most_guards : 0));
+}
+
 // Null if the packets make no sense here; the rules then say what is wrong.
 const Walk* Follower::walk_for(const StepKey& key) {
+  if (key.place() != place() || need_ == Need::deferred_tip) return nullptr;
   const bool closed = key.is_closed();
-  const bool returns = need_ == Need::return_address;
   const unsigned count = key.outcome_count();
   const pt::Outcomes outcomes = cursor_.batch->outcomes_at(cursor_.outcome, count);
   const pt::Token& packet = *cursor_.token;
@@ -31,16 +40,20 @@ const Walk* Follower::walk_for(const StepKey& key) {
     return ip_ == no_address && count == 0 ? &walker_.start(packet.value).by_outcomes(outcomes)
                                            : nullptr;
   }
-  if (key.from == no_address || key.place() == no_place) return nullptr;
-  const Walk& run = walk(returns ? key.from : no_address).by_outcomes(outcomes);
+  if (ip_ == no_address) return nullptr;
+  const Walk& run = walker_.start(ip_, calls_for(key)).by_outcomes(outcomes);
   if (!closed || run.need != Need::nothing || run.failure != GapReason::none) return &run;
   return packet.kind == PacketKind::tip ? &walker_.by_tip(packet.value)
                                         : &walker_.by_disable(packet.value);
 }
 
-bool Follower::can_keep(const Walk& walk) const {
+bool Follower::can_keep(const StepKey& key, const Walk& walk) const {
   if (walk.failure != GapReason::none || walk.hops.size() > Memo::max_step_hops ||
       hops_.size() > Memo::max_hops)
+    return false;
+  // A return that lacks its call makes a gap or, while calls are deferred, ends that.
+  if (key.begins_with_return() ? walk.returns == 0
+                               : defers_calls_ && walk.need == Need::return_address)
     return false;
   // An error can follow while a TIP is awaited, and only a step with hops tells which to cut.
   if (walk.hops.empty()) return walk.need != Need::deferred_tip;
@@ -64,13 +77,6 @@ Step& Follower::keep(const StepKey& key, const Walk& walk) {
   return memo_.add(key, walk, std::span(items).first(count), moments.data());
 }
 
-Place Follower::place_after(const Walk& walk) {
-  if (walk.need == Need::enable || walk.need == Need::deferred_tip || (ip_ ^ walk.next) >> 63 != 0)
-    return no_place;
-  const Place code = places_[ip_ >> 63];
-  return walk.need == Need::return_address ? memo_.place_of_return(code, walk.next) : code;
-}
-
 bool Follower::may_widen(NodeId node) const {
   return node != no_node && graph_.extent(node).variety < most_variety;
 }
@@ -85,13 +91,13 @@ void Follower::charge_wide_run(const Walk& walk) {
 // It stays out of the flattened loops, whose code it would multiply.
 [[gnu::noinline]] bool Follower::learn(const StepKey& key) {
   const Walk* walk = walk_for(key);
-  if (walk == nullptr || !can_keep(*walk)) return false;
+  if (walk == nullptr || !can_keep(key, *walk)) return false;
   if (key.outcome_count() > StepKey::few) charge_wide_run(*walk);
   Step& step = keep(key, *walk);
-  step.next_place = place_after(*walk);
-  step.goes_straight = step.packets_used != 0 && step.next_place == key.place();
-  step.widens = !key.is_closed() && walk->need == Need::nothing && ends_in_loop(*walk) &&
-                may_widen(walk->node);
+  step.guards = returns_.last_two(returns_.size - key.begins_with_return());
+  step.goes_straight = walk->need == Need::nothing && (ip_ ^ walk->next) >> 63 == 0;
+  step.widens =
+      !key.is_closed() && step.goes_straight && ends_in_loop(*walk) && may_widen(walk->node);
   return true;
 }
 

@@ -20,22 +20,14 @@ class Follower::Stepper : public Lane {
         deferred_(&follower.deferred_steps_[follower.deferred_count_]) {}
 
   // Takes one step or, unless it counts one, several. Returns false if it cannot go on.
-  bool take_steps() {
-    if constexpr (How == Pace::count_guessing) take_guessed_steps();
-    return closes() ? take_closed_steps() : take_runs();
-  }
+  bool take_steps() { return closes() ? take_closed_steps() : take_runs(); }
 
   // Returns the key that the memo lacked, if that is what stopped it.
-  std::optional<StepKey> finish() {
-    if constexpr (defers) {
-      // All that such a step does to the stack is to take off its return.
-      const bool stopped = last != 0 && step().need == Need::return_address;
-      follower_.deferred_count_ = deferred_ - follower_.deferred_steps_.data() - stopped;
-      depth -= stopped;
-    }
+  std::optional<StepKey> finish() const {
+    if constexpr (defers) follower_.deferred_count_ = deferred_ - follower_.deferred_steps_.data();
     follower_.leave_lane(*this);
     follower_.buffered_ = buffered_;
-    follower_.serial_steps_ += serial_steps_;
+    follower_.waits_ += waits_;
     return unknown_;
   }
 
@@ -44,54 +36,42 @@ class Follower::Stepper : public Lane {
   static constexpr bool defers = How == Pace::count_deferring;
   static constexpr bool once = How == Pace::count_one;
 
+  static constexpr unsigned narrow = StepKey::few;
   static constexpr unsigned wide = pt::max_outcomes;
 
-  unsigned narrow() const {
-    return once ? StepKey::swept(follower_.memo_.is_vast()) : StepKey::few;
-  }
   const Step& step() const { return index_.steps[last]; }
 
   bool closes() const {
-    if (due() > narrow()) return false;
+    if (due() > narrow) return false;
     if (token->kind == PacketKind::tip) [[likely]]
       return true;
     return counts && (token->kind == PacketKind::tip_pgd || token->kind == PacketKind::tip_pge);
   }
 
+  // While it defers calls, no step has guards.
+  auto test_for(const StepKey& wanted) const {
+    if constexpr (defers) {
+      return [wanted](const Step& step) { return step.key == wanted; };
+    } else {
+      return Lane::test_for(wanted);
+    }
+  }
+
   // To check a guess later is faster than to wait for a lookup now.
   std::size_t find_follower(const StepKey& wanted) {
     std::uint32_t& follower = index_.trails[last].follower;
-    if (index_.steps[follower].key == wanted) [[likely]]
+    const auto fits = test_for(wanted);
+    if (fits(index_.steps[follower])) [[likely]]
       return follower;
-    return follower = index_.find(wanted);
-  }
-
-  // A right guess waits neither for the return stack nor for the memo, and nothing else branches.
-  // Long loops are left to take_runs().
-  void take_guessed_steps() {
-    std::uint32_t* const guesses = follower_.memo_.guesses();
-    for (std::size_t clue = last; due() < wide || !step().widens;) {
-      const StepKey wanted = key(narrow());
-      std::uint32_t& guess = guesses[clue % Memo::guess_count];
-      if (index_.steps[guess].key != wanted) [[unlikely]] {
-        const std::size_t number = index_.find(wanted);
-        if (number == 0) return;
-        guess = number;
-        ++serial_steps_;
-      }
-      last = guess;
-      // The packet that the next step will use, if this one uses its own.
-      clue = last ^ token[1].value;
-      ++index_.counts[last];
-      change_stack(step(), follower_.memo_);
-      go_on_after(step());
-    }
+    ++waits_;
+    return follower = index_.find(wanted, fits);
   }
 
   // Makes the step the last, and does all but move on.
   bool take(const StepKey& wanted, bool guesses) {
     if (!counts && buffered_ > buffer_size) return false;
-    const std::size_t number = guesses ? find_follower(wanted) : index_.find(wanted);
+    const std::size_t number =
+        guesses ? find_follower(wanted) : index_.find(wanted, test_for(wanted));
     if (number == 0) [[unlikely]] {
       unknown_ = wanted;
       return false;
@@ -108,12 +88,6 @@ class Follower::Stepper : public Lane {
       change_stack(step(), follower_.memo_);
     }
     return true;
-  }
-
-  // Returns false if that needs calls which it has deferred.
-  bool go_on() {
-    go_on_after(step());
-    return !defers || step().return_mask == 0;
   }
 
   void buffer_items() {
@@ -142,13 +116,13 @@ class Follower::Stepper : public Lane {
     do {
       while (token->kind == PacketKind::tip) [[likely]] {
           if (!take_closed_step<PacketKind::tip>()) return false;
-          if (How < Pace::count_deferring || due() > narrow()) return true;
+          if (How < Pace::count_deferring || due() > narrow) return true;
         }
       if (!closes()) return true;
       if (!(token->kind == PacketKind::tip_pgd ? take_closed_step<PacketKind::tip_pgd>()
                                                : take_closed_step<PacketKind::tip_pge>()))
         return false;
-    } while (How >= Pace::count_deferring && due() <= narrow());
+    } while (How >= Pace::count_deferring && due() <= narrow);
     return true;
   }
 
@@ -162,15 +136,16 @@ class Follower::Stepper : public Lane {
     if (Kind == PacketKind::tip && step().goes_straight) [[likely]] {
       outcome = end;
       from = target;
+      place = code;
       ++token;
     } else if (step().packets_used == 0) {
-      ++serial_steps_;
-      return go_on();
+      ++waits_;
+      go_on_after(step());
     } else {
       outcome = token->outcomes_before;
       from = token++->value;
       if (Kind == PacketKind::tip_pgd) resume_after_disable();
-      place = follower_.places_[from >> 63];
+      place = code = follower_.places_[from >> 63];
     }
     return true;
   }
@@ -190,36 +165,39 @@ class Follower::Stepper : public Lane {
 
   bool take_runs() {
     const bool widens = !once && (last != 0 ? step().widens : follower_.widens_);
-    const std::size_t count = std::min<std::size_t>(due(), widens ? wide : narrow());
-    if (count == 0 || !take(StepKey::run(from, place, outcomes(count)), !once)) return false;
-    ++serial_steps_;
-    std::size_t taken = count;
-    while (!once && step().widens && due() >= taken + wide) {
-      // It has used all its outcomes, and the next key need not wait to learn that.
-      outcome += std::exchange(taken, wide);
-      from = step().next;
-      place = step().next_place;
-      if (!take(StepKey::run(from, place, outcomes(wide)), true)) return false;
+    const std::size_t count = std::min<std::size_t>(due(), widens ? wide : narrow);
+    if (count == 0 || !take_run(count)) return false;
+    while (!once && step().widens && due() >= wide) {
+      if (!take_run(wide)) return false;
     }
-    return go_on();
+    return true;
+  }
+
+  bool take_run(std::size_t count) {
+    if (!take(StepKey::run(from, place, outcomes(count)), !once)) return false;
+    if (step().goes_straight) [[likely]] {
+      outcome += count;
+      from = step().next;
+      place = code;
+    } else {
+      go_on_after(step());
+    }
+    return true;
   }
 
   Follower& follower_;
   StepIndex index_;
   std::size_t buffered_;
   std::uint32_t* deferred_;
-  std::size_t serial_steps_ = 0;
+  std::size_t waits_ = 0;
   std::optional<StepKey> unknown_;
 };
 
 Lane Follower::enter_lane() {
-  Lane lane{cursor_.batch,      cursor_.token, cursor_.outcome, ip_,
-            places_[ip_ >> 63], &returns_,     returns_.size};
-  if (need_ == Need::deferred_tip) lane.place = no_place;
-  if (need_ == Need::return_address) {
-    lane.from = returns_.top_at(lane.depth--);
-    lane.place = memo_.place_of_return(lane.place, ip_);
-  }
+  Lane lane{cursor_.batch, cursor_.token,      cursor_.outcome, ip_,
+            place(),       places_[ip_ >> 63], &returns_,       returns_.size};
+  if (need_ == Need::return_address)
+    lane.from = StepKey::return_from(returning_, *returns_.above(--lane.depth));
   return lane;
 }
 
@@ -230,13 +208,13 @@ void Follower::leave_lane(const Lane& lane) {
   const bool returns = step.need == Need::return_address;
   widens_ = step.widens;
   cursor_ = {lane.batch, lane.token, static_cast<std::uint32_t>(lane.outcome)};
-  ip_ = returns ? step.next : lane.from;
+  returning_ = step.next >> 32;
+  ip_ = returns ? graph_.extent(returning_).start : lane.from;
   need_ = step.need == Need::enable ? Need::nothing : step.need;
   returns_.size = lane.depth + (returns ? 1 : 0);
   // The memo counts the cut after a disable. A step without hops enables tracing, or is followed
   // by a branch before anything can cut in.
   last_hop_ = step.need != Need::enable ? memo_.index().trails[lane.last].last_hop : no_hop;
-  if (returns && defers_calls_) stop_deferring();
 }
 
 [[gnu::noinline]] void Follower::stack_deferred_steps() {
@@ -245,11 +223,6 @@ void Follower::leave_lane(const Lane& lane) {
        std::span(deferred_steps_).first(std::exchange(deferred_count_, 0)))
     lane.change_stack(memo_.index().steps[step], memo_);
   returns_.size = lane.depth;
-}
-
-void Follower::stop_deferring() {
-  stack_deferred_steps();
-  defers_calls_ = false;
 }
 
 template <Pace How>
@@ -261,11 +234,10 @@ HWTRACE_HOT_LOOP std::optional<StepKey> Follower::take_known_steps_at() {
 }
 
 inline std::optional<StepKey> Follower::take_known_steps() {
-  if (output_ == Output::counts && defers_calls_)
-    return take_known_steps_at<Pace::count_deferring>();
-  if (output_ == Output::counts)
-    return guesses_ ? take_known_steps_at<Pace::count_guessing>()
-                    : take_known_steps_at<Pace::count>();
+  if (output_ == Output::counts) {
+    return defers_calls_ ? take_known_steps_at<Pace::count_deferring>()
+                         : take_known_steps_at<Pace::count>();
+  }
   return stretch_ == nullptr ? take_known_steps_at<Pace::list>()
                              : take_known_steps_at<Pace::list_with_moments>();
 }

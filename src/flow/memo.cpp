@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-
 #include <numeric>
 
 #include "base/nonzero.h"
@@ -30,6 +29,8 @@ constexpr std::int64_t most_debt = 32 << 10;
 constexpr std::int64_t most_credit = 256 << 10;
 constexpr std::uint64_t least_rest_bytes = 32 << 10;
 constexpr std::uint64_t most_rest_bytes = 2 << 20;
+
+constexpr std::int8_t long_depth_change = ReturnStack::crowded;
 
 // A counted hop is its number, below how often the step runs it: once for each outcome at most.
 constexpr std::uint32_t once = Memo::max_hops;
@@ -64,7 +65,7 @@ Memo::Memo(HopTable& hops, std::size_t budget_bytes)
 
 bool Memo::is_full() const {
   const std::size_t item_bytes =
-      (items_.size() + long_calls_.size() + 2 * max_step_hops) * sizeof(Item) +
+      (items_.size() + 2 * max_step_hops) * sizeof(Item) + long_calls_.size() * sizeof(NodeId) +
       moments_.size() * sizeof(Moment) + counted_hops_.size() * sizeof(counted_hops_[0]);
   return steps_.size() >= max_steps_ || item_bytes > max_item_bytes_;
 }
@@ -115,8 +116,6 @@ void Memo::clear() {
   for (auto* numbers : {&counted_hops_, &buckets_, &step_counts_})
     *numbers = LargeVector<std::uint32_t>();
   long_calls_.clear();
-  guesses_.clear();
-  return_places_.clear();
 
   grow_index();
 }
@@ -152,37 +151,37 @@ void Memo::charge_new_step() {
   rest_bytes_ = std::min(2 * rest_bytes_, most_rest_bytes);
 }
 
+void Memo::keep_calls(Step& step, const Walk& walk) {
+  const auto calls = std::span(walk.calls).last(std::min(walk.calls.size(), ReturnStack::depth));
+  if (calls.size() <= step.calls.size()) {
+    std::ranges::copy(calls, step.calls.begin());
+    step.depth_change = calls.size() - step.guard_count - walk.pops + step.return_mask;
+  } else {
+    step.calls = {static_cast<NodeId>(long_calls_.size()), static_cast<NodeId>(calls.size())};
+    step.depth_change = long_depth_change;
+    long_calls_.insert(long_calls_.end(), calls.begin(), calls.end());
+  }
+}
+
 Step& Memo::add_step(const StepKey& key, const Walk& walk, std::size_t first_item,
                      std::size_t item_count) {
   if (steps_.size() == step_counts_.size()) grow_index();
   charge_new_step();
   const bool returns = walk.need == Need::return_address;
-  const auto calls = std::span(walk.calls).last(std::min(walk.calls.size(), ReturnStack::depth));
-  Step& step =
-      steps_.emplace_back(Step{.key = key,
-                               .next = walk.next,
-
-                               .depth_change = static_cast<std::int8_t>(
-                                   walk.pops || returns ? -1 : static_cast<int>(calls.size())),
-                               .outcomes_used = static_cast<std::uint8_t>(walk.outcomes_used),
-                               .packets_used = key.is_closed() && walk.need <= Need::enable,
-                               .return_mask = static_cast<std::int8_t>(returns ? -1 : 0),
-                               .need = walk.need});
+  Step& step = steps_.emplace_back();
+  step.key = key;
+  step.next = returns ? StepKey::return_from(walk.node, no_node) : walk.next;
+  step.guard_count = walk.returns - key.begins_with_return();
+  step.outcomes_used = walk.outcomes_used;
+  step.need = walk.need;
+  step.packets_used = key.is_closed() && (walk.need == Need::nothing || walk.need == Need::enable);
+  step.return_mask = returns ? -1 : 0;
+  keep_calls(step, walk);
   trails_.push_back({.last_hop = walk.hops.empty() ? no_hop : walk.hops.back(),
                      .first_item = static_cast<std::uint32_t>(first_item),
                      .item_count = static_cast<std::uint16_t>(item_count),
                      .is_cut = walk.need == Need::enable});
 
-  const bool is_simple =
-      step.depth_change <= Step::inline_calls &&
-      std::ranges::all_of(calls, [&](Address call) { return (call ^ key.from) >> 32 == 0; });
-  step.simple_depth_change = is_simple ? step.depth_change : ReturnStack::crowded;
-  if (is_simple) {
-    std::ranges::copy(calls, step.calls.begin());
-  } else {
-    step.calls[0] = long_calls_.size();
-    long_calls_.insert(long_calls_.end(), calls.begin(), calls.end());
-  }
   link_to(0, key) = steps_.size() - 1;
   is_untidy_ = is_untidy_ || is_full();
   return step;
@@ -215,18 +214,19 @@ Step& Memo::add_for_counting(const StepKey& key, const Walk& walk) {
   return add_step(key, walk, first, count);
 }
 
-// Places of code are even.
-Place Memo::place_of_return(Place code, Address address) {
-  return return_places_.try_emplace({code, address}, 2 * return_places_.size() + 1).first->second;
+unsigned Memo::count_with(const StepKey& key) {
+  unsigned count = 0;
+  for (std::uint32_t step = buckets_[index().bucket_of(key)]; step != 0; step = steps_[step].chain)
+    count += steps_[step].key == key;
+  return count;
 }
 
 void Memo::change_stack(const Step& step, ReturnStack& returns) const {
-  std::array<Address, Step::inline_calls> calls;
-  step.write_calls(calls.data());
-  const bool is_simple = step.simple_depth_change == step.depth_change;
-  const std::size_t count = std::max<int>(step.depth_change, 0);
-  returns.apply({is_simple ? calls.data() : &long_calls_[step.calls[0]], count},
-                step.depth_change < 0);
+  if (step.depth_change == long_depth_change)
+    return returns.apply(step.guard_count,
+                         std::span(long_calls_).subspan(step.calls[0], step.calls[1]));
+  const int count = std::max(step.depth_change + step.guard_count, 0);
+  returns.apply(count - step.depth_change, std::span(step.calls).first(count));
 }
 
 void Memo::note_trace_bytes(std::size_t bytes) {

@@ -13,11 +13,9 @@ namespace {
 constexpr std::uint64_t sample_bytes = 16 << 10;
 constexpr std::uint64_t least_sweep_bytes = 128 << 10;
 constexpr std::uint64_t most_sweep_bytes = 2 << 20;
-// With fewer steps for each byte that wait for each other, as in a tight loop or in an interpreter
-// with short handlers, a decoder is fast as it is. With more it turns to guessing.
-constexpr double most_waits_per_byte = 1.0 / 16;
-// If guessing leaves more than this share of them, a sweep is faster.
-constexpr double most_waits_left = 0.25;
+// With fewer steps that wait for each other, as in a tight loop or in an interpreter with short
+// handlers, a decoder is fast as it is. With more, a sweep is faster.
+constexpr std::uint64_t most_waits_of_sample = sample_bytes / 16;
 
 // A part can reach past the end of its stream, to take in a loss there.
 std::uint64_t size_of(const recording::Stream& stream, const StreamPart& part) {
@@ -74,22 +72,15 @@ std::uint64_t PtCounter::count_until_sweep_pays(const recording::Stream& stream,
                                                 const StreamPart& part, CountSink& sink) {
   Share share(*this, stream, part, sink);
   PtDecoder& decoder = share.decoder();
-  // Takes samples up to the first with more waits for each byte than `most`, and returns that rate.
-  const auto run_until_waits_exceed = [&](double most) -> std::optional<double> {
-    while (!decoder.is_done() && decoder.offset() + sample_bytes + least_sweep_bytes <
-                                     part.begin + size_of(stream, part)) {
-      const std::uint64_t before = decoder.follower().serial_steps();
-      decoder.advance_to_offset(decoder.offset() + sample_bytes);
-      const double rate =
-          static_cast<double>(decoder.follower().serial_steps() - before) / sample_bytes;
-      if (rate > most && !decoder.is_done()) return rate;
-    }
-    return std::nullopt;
-  };
   std::uint64_t end = part.end;
-  if (const auto waits = run_until_waits_exceed(most_waits_per_byte)) {
-    decoder.follower().guess_steps();
-    if (run_until_waits_exceed(*waits * most_waits_left)) end = decoder.end_part_soon();
+  while (!decoder.is_done() &&
+         decoder.offset() + sample_bytes + least_sweep_bytes < part.begin + size_of(stream, part)) {
+    const std::uint64_t before = decoder.follower().waits();
+    decoder.advance_to_offset(decoder.offset() + sample_bytes);
+    if (decoder.follower().waits() - before > most_waits_of_sample && !decoder.is_done()) {
+      end = decoder.end_part_soon();
+      break;
+    }
   }
   share.finish();
   return end;

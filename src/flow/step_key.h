@@ -1,24 +1,20 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "pt/lexer.h"
+#include "flow/walker.h"
 
 namespace hwtrace::flow {
 
 // Stands for all that a walk depends on besides its packets and its first address: the version of
-// the code, the decoder's settings, and the return instruction that it begins with, if any.
+// the code, the decoder's settings and, in the lowest two bits, the Need that it begins with.
 using Place = std::uint32_t;
-inline constexpr Place no_place = 0;
+constexpr Place place_of(Place code, Need need) { return code | static_cast<Place>(need); }
 
-// What decides a walk: where it starts, some outcomes and, if the key is closed, the IP packet
-// after them. A walk ends early at a return whose call it did not make. The next one then starts
-// with that return, and `from` is the address that it goes to.
+// What decides a walk, but for the return stack: where it starts, some outcomes and, if the key is
+// closed, the IP packet after them.
 struct StepKey {
   // The most outcomes that a key can hold besides a packet.
   static constexpr unsigned few = 20;
-  // The most in a sweep. Its steps are cheap, but each distinct one must be learnt, and takes room
-  // in the CPU's caches.
-  static constexpr unsigned swept(bool memo_is_vast) { return memo_is_vast ? 11 : few; }
 
   // The `count` highest bits of `word`, and a 1 below them.
   static std::uint64_t marked(std::uint64_t word, std::size_t count) {
@@ -38,6 +34,9 @@ struct StepKey {
     return (kind ^ static_cast<unsigned>(pt::PacketKind::tip)) << 32;
   }
 
+  // The `from` of a walk that begins with a return: the block that it ends, and the call.
+  static Address return_from(NodeId block, NodeId call) { return Address{block} << 32 | call; }
+
   // These take what marked() gives. With a `kind` and `target` of 0, a few outcomes make a run.
   static StepKey closed(Address from, Place place, std::uint64_t outcomes, std::uint64_t kind,
                         Address target) {
@@ -48,6 +47,7 @@ struct StepKey {
   }
 
   Place place() const { return static_cast<Place>(tag); }
+  bool begins_with_return() const { return (place() & 3) == place_of(0, Need::return_address); }
   bool is_closed() const { return (tag & std::uint64_t{0xff} << 32) != tag_of(0); }
   unsigned outcome_count() const {
     return is_closed() || input == 0 ? 31 - std::countr_zero(tag >> 40 << 8)

@@ -1,5 +1,7 @@
 #include "flow/sweep.h"
 
+#include <boost/container/small_vector.hpp>
+
 #include "flow/lane.h"
 
 namespace hwtrace::flow {
@@ -13,7 +15,7 @@ constexpr std::size_t most_width = 32;
 struct Runner {
   template <bool Vast>
   void aim(const StepIndex& index) {
-    const StepKey wanted = lane.key(StepKey::swept(Vast));
+    const StepKey wanted = lane.key();
     input = wanted.input;
     tag = wanted.tag;
     bucket = index.bucket_of(wanted);
@@ -34,13 +36,13 @@ struct Runner {
   // Returns false if the memo lacks the step.
   template <bool Vast>
   bool take_step(const StepIndex& index, const Memo& memo) {
-    const StepKey key{input, tag, lane.from};
+    const auto fits = lane.test_for({input, tag, lane.from});
     // Another step in the bucket costs a round, rather than a wait for memory.
-    if (Vast && index.steps[candidate].key != key) [[unlikely]] {
+    if (Vast && !fits(index.steps[candidate])) [[unlikely]] {
       next_candidate = index.steps[candidate].chain;
       return std::exchange(has_just_aimed, false) || next_candidate != 0;
     }
-    const std::size_t number = Vast ? candidate : index.find(key, candidate);
+    const std::size_t number = Vast ? candidate : index.find_from(candidate, fits);
     if (!Vast && number == 0) return false;
     // A copy can stay in registers.
     Lane next = lane;
@@ -129,18 +131,19 @@ void step_side_by_side(std::span<PtDecoder* const> decoders, Memo& memo) {
 }
 
 void walk_side_by_side(std::span<PtDecoder* const> decoders, PtKnowledge& knowledge) {
-  std::array<PtDecoder*, most_width> begun;
-  std::array<Walker*, most_width> walkers;
-  std::size_t count = 0;
+  boost::container::small_vector<PtDecoder*, most_width> begun;
+  boost::container::small_vector<Walker*, most_width> walkers;
   const std::uint64_t moves = knowledge.code_moves();
   for (PtDecoder* decoder : decoders) {
-    walkers[count] = decoder->reach_walk();
-    if (walkers[count] != nullptr) begun[count++] = decoder;
+    Walker* const walker = decoder->reach_walk();
+    if (walker == nullptr) continue;
+    walkers.push_back(walker);
+    begun.push_back(decoder);
   }
   // If they differ about the code, each must do its own walk.
   if (knowledge.code_moves() == moves)
-    Walker::use_outcomes_in_turn(std::span(walkers).first(count));
-  for (PtDecoder* decoder : std::span(begun).first(count)) decoder->finish_walk();
+    Walker::use_outcomes_in_turn({walkers.data(), walkers.size()});
+  for (PtDecoder* decoder : begun) decoder->finish_walk();
 }
 
 }  // namespace

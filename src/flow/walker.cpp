@@ -22,16 +22,17 @@ std::optional<std::uint32_t> index_in(const Block& block, Address address) {
 
 }  // namespace
 
-Walker& Walker::start(Address from, Address return_address) {
+Walker& Walker::start(Address from, std::span<const NodeId> open_calls) {
   walk_.hops.clear();
   walk_.calls.clear();
+  walk_.returns = 0;
   walk_.pops = false;
   walk_.outcomes_used = 0;
   // A walk often begins where the last one ended.
   if (std::exchange(walk_.next, from) != from || !graph_.is_live(walk_.node)) walk_.node = no_node;
   walk_.need = Need::nothing;
   walk_.failure = GapReason::none;
-  if (return_address != no_address) walk_.calls.push_back(return_address);
+  open_calls_ = open_calls;
   return *this;
 }
 
@@ -76,7 +77,7 @@ inline void Walker::track_calls(NodeId left) {
   const BranchKind kind = graph_.kind(left);
   if (kind == BranchKind::indirect_call ||
       (kind == BranchKind::call && walk_.next != graph_.extent(left).end())) {
-    walk_.calls.push_back(graph_.extent(left).end());
+    walk_.calls.push_back(left);
   } else if (kind == BranchKind::ret) {
     walk_.pops = walk_.calls.empty();
     if (!walk_.pops) walk_.calls.pop_back();
@@ -140,10 +141,11 @@ bool Walker::use_outcome_elsewhere(bool taken) {
     walk_.need = Need::deferred_tip;
   } else if (!taken) {
     mismatch(walk_.node);
-  } else if (walk_.calls.empty()) {
+  } else if (walk_.calls.empty() && walk_.returns == open_calls_.size()) {
     walk_.need = Need::return_address;
   } else {
-    take_to(walk_.node, walk_.calls.back());
+    if (walk_.calls.empty()) walk_.calls.push_back(open_calls_.rbegin()[walk_.returns++]);
+    take_to(walk_.node, graph_.extent(walk_.calls.back()).end());
     return true;
   }
   return false;

@@ -17,16 +17,16 @@ constexpr bool needs_packet(BranchKind kind) {
 enum class Need : std::uint8_t {
   nothing,
   enable,          // tracing is off
-  return_address,  // the next outcome is a compressed return to a call made before the walk
+  return_address,  // the next outcome is a compressed return to a call that the walk was not told
   deferred_tip,    // the next outcomes come after an indirect branch, whose TIP follows them
 };
 
 // What one piece of trace says about the code: the hops that ran, and where that leaves the flow.
 struct Walk {
   std::vector<HopId> hops;
-  std::vector<Address> calls;  // return addresses to push
-
-  bool pops = false;  // it returns from a call made before it
+  std::vector<NodeId> calls;  // those left open
+  unsigned returns = 0;       // compressed ones, from calls made before it
+  bool pops = false;          // it ends with another return from such a call
   unsigned outcomes_used = 0;
   Address next = no_address;
   NodeId node = no_node;  // at `next`, if known
@@ -48,9 +48,8 @@ class Walker {
   }
   CodeCache& code_of(Address address) const { return *code_[address >> 63]; }
 
-  // With `return_address`, the walk begins as if it had made the call that returns there.
-
-  Walker& start(Address from, Address return_address = no_address);
+  // `open_calls` are those that it may return from, the oldest first. They must stay as they are.
+  Walker& start(Address from, std::span<const NodeId> open_calls = {});
 
   // Conditional branches and compressed returns. It can stop before it has used them all.
   const Walk& by_outcomes(pt::Outcomes outcomes);
@@ -96,6 +95,7 @@ class Walker {
   CodeGraph& graph_;
   std::array<CodeCache*, 2> code_ = {};
   Walk walk_;
+  std::span<const NodeId> open_calls_;
   std::uint64_t outcomes_ = 0;  // from bit 63 down
   unsigned outcomes_left_ = 0;
 };

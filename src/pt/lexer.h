@@ -54,16 +54,15 @@ struct Batch {
     return load<Packet>(&packets[token.value]);
   }
 
-  // Ends the tokens with a PAD of value 0. The value of the token after it may be read too.
+  // Ends the tokens with a PAD of value 0.
   static void end_tokens(Token* end, std::size_t offset, std::uint32_t outcomes) {
-    end[0] = {PacketKind::pad, 0, static_cast<std::uint16_t>(offset), outcomes, 0};
-    end[1].value = 0;
+    *end = {PacketKind::pad, 0, static_cast<std::uint16_t>(offset), outcomes, 0};
   }
 
   // Nothing is initialised, so that a batch touches only the memory that it fills.
   std::array<std::uint8_t, max_bytes + 32> bits;
   std::uint64_t offset;  // in the trace
-  std::array<Token, max_bytes + 2> tokens;
+  std::array<Token, max_bytes + 1> tokens;
   std::array<std::array<std::byte, sizeof(Packet)>, max_bytes> packets;
 };
 

@@ -1,7 +1,6 @@
 #include <gtest/gtest.h>
 
 #include "flow/pt_counter.h"
-#include "flow/sink_adapters.h"
 #include "flow/sweep.h"
 #include "random_run.h"
 
@@ -43,22 +42,6 @@ EdgeCounts count_with(const flow::Scene& scene, std::size_t memo_bytes, bool sid
   return counter.edges();
 }
 
-EdgeCounts count_by_guessing(const flow::Scene& scene, std::size_t memo_bytes) {
-  Counter counter(scene, memo_bytes);
-  flow::CountingSink gaps;
-  gaps.set_output(counter.sink);
-  flow::PtDecoder decoder({.scene = scene,
-                           .stream = counter.stream,
-                           .part = {0, 0, counter.stream.bytes.size()},
-                           .selection = counter.all,
-                           .with_time = false,
-                           .counting = true},
-                          counter.knowledge, gaps);
-  decoder.follower().guess_steps();
-  decoder.advance(end_of_time);
-  return counter.edges();
-}
-
 TEST(Sweep, CountsWhatRanEvenIfTheMemoFillsAgainAndAgain) {
   const Workspace workspace;
   for (unsigned seed = 0; seed < 40 && !HasFailure(); ++seed) {
@@ -73,8 +56,7 @@ TEST(Sweep, CountsWhatRanEvenIfTheMemoFillsAgainAndAgain) {
     EXPECT_EQ(count_with(scene, scant_memo_bytes, true), run.edges);
     EXPECT_EQ(count_with(scene, scant_memo_bytes, false), run.edges);
     EXPECT_EQ(count_with(scene, 0, true), run.edges);
-    EXPECT_EQ(count_by_guessing(scene, ample_memo_bytes), run.edges);
-    EXPECT_EQ(count_by_guessing(scene, scant_memo_bytes), run.edges);
+    EXPECT_EQ(count_with(scene, ample_memo_bytes, false), run.edges);
   }
 }
 
@@ -101,6 +83,39 @@ TEST(Sweep, KeepsItsCountsAndStepsWhenTheMemoGathersTheHotOnes) {
   EXPECT_GE(std::ranges::min(by_vastness), 5);
 }
 
+TEST(Sweep, ReturnsFromCallsMadeLongBeforeTheFirstCompressedReturn) {
+  using namespace std::string_literals;
+  const Workspace workspace;
+  // 1000: call 1007; 1005: jmp rax; 1007: call 100d; 100c: ret; 100d: jmp rax; 100f: ret
+  const std::string code = "\xe8\x02\0\0\0\xff\xe0\xe8\x01\0\0\0\xc3\xff\xe0\xc3"s;
+  for (const std::uint64_t turns : {1, 100, 5'000, 20'000}) {
+    SCOPED_TRACE(turns);
+    std::vector<std::uint8_t> trace;
+    pt::Unit unit({.tsc = false, .psb_bytes = 1 << 20},
+                  [&](Bytes bytes) { trace.insert(trace.end(), bytes.begin(), bytes.end()); });
+    unit.enable(0x1000);
+    unit.call(0x1005);
+    unit.call(0x100c);
+    for (std::uint64_t turn = 0; turn < turns; ++turn) unit.indirect(0x100d);
+    unit.indirect(0x100f);
+    unit.ret(0x100c);
+    unit.ret(0x1005);
+    unit.indirect(0x1000);
+    unit.disable();
+    unit.flush();
+    recording::Stream stream;
+    stream.bytes.append(trace);
+    const flow::Scene scene({.streams = {stream}},
+                            {.raw = {{workspace.write("code", code), 0x1000}}});
+    const EdgeCounts expected = {{{0x1000, 0x1007}, 2},     {{0x1007, 0x100d}, 2},
+                                 {{0x100d, 0x100d}, turns}, {{0x100d, 0x100f}, 1},
+                                 {{0x100f, 0x100c}, 1},     {{0x100c, 0x1005}, 1},
+                                 {{0x1005, 0x1000}, 1}};
+    EXPECT_EQ(count_with(scene, ample_memo_bytes, false), expected);
+    EXPECT_EQ(count_with(scene, scant_memo_bytes, true), expected);
+  }
+}
+
 bool names_another_mode(const Rope& trace) {
   for (pt::PacketReader reader(trace, 0); !reader.at_end();) {
     const pt::Packet packet = reader.next();
@@ -125,7 +140,7 @@ void check_damaged_traces(unsigned first_seed, unsigned count) {
     const EdgeCounts plain = count_with(scene, 0, false);
     EXPECT_EQ(count_with(scene, ample_memo_bytes, true), plain);
     EXPECT_EQ(count_with(scene, 0, true), plain);
-    EXPECT_EQ(count_by_guessing(scene, ample_memo_bytes), plain);
+    EXPECT_EQ(count_with(scene, ample_memo_bytes, false), plain);
     EXPECT_EQ(count_edges(scene, {}, 200), plain);
   }
 }
