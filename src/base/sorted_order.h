@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 
 #include "base/large_pages.h"
 
@@ -14,8 +13,8 @@ struct Rank {
   std::uint32_t index = 0;
 };
 
-// Equal ones stay in order of their index.
-void sort_ranks(std::span<Rank> ranks);
+// Equal ones stay in their order.
+void sort_ranks(LargeVector<Rank>& ranks);
 
 // The ranks of `count` items, sorted. It is several times faster than sorting large items
 // themselves. rank_of(index) can leave `index` out of its result.

@@ -6,8 +6,7 @@ namespace hwtrace::flow {
 namespace {
 
 constexpr std::size_t max_block_instructions = 256;
-constexpr Address block_index_page = 4096;
-static_assert(max_block_instructions * x86::max_instruction_size <= block_index_page);
+constexpr Address max_block_size = max_block_instructions * x86::max_instruction_size;
 
 bool is_same_place(const image::Mapping* a, const image::Mapping* b) {
   return a == b || (a != nullptr && b != nullptr && a->module == b->module && a->bias == b->bias);
@@ -63,19 +62,15 @@ bool CodeCache::is_unchanged(const PtBlock& block) const {
 
 // A JIT's new version of a page mostly repeats the old one, so only real changes count.
 void CodeCache::drop_changed_blocks(const image::CodeChange& change) {
-  auto page = nodes_by_page_.lower_bound(std::max<Address>(change.start / block_index_page, 1) - 1);
-  for (; page != nodes_by_page_.end() && page->first <= (change.end - 1) / block_index_page;
-       ++page) {
-    const std::size_t dropped = std::erase_if(page->second, [&](NodeId id) {
-      const PtBlock& block = graph_.block(id);
-      if (block.start >= change.end || block.end <= change.start || is_unchanged(block))
-        return false;
-      graph_.drop(id);
-      nodes_.erase(block.start);
-      return true;
-    });
-    if (dropped != 0) version_ = ++shared_.versions;
-  }
+  const auto drops = [&](NodeId node) {
+    const PtBlock& block = graph_.block(node);
+    if (block.start >= change.end || block.end <= change.start || is_unchanged(block)) return false;
+    graph_.drop(node);
+    return true;
+  };
+  if (nodes_.remove_if(change.start - std::min(change.start, max_block_size), change.end - 1,
+                       drops))
+    version_ = ++shared_.versions;
 }
 
 x86::Instruction CodeCache::decode_across_mappings(Address address) const {
@@ -120,11 +115,9 @@ NodeId CodeCache::decode_block(Address start) {
 }
 
 NodeId CodeCache::node_at(Address address) {
-  if (const auto known = nodes_.find(address); known != nodes_.end()) return known->second;
+  if (const NodeId known = nodes_.find(address); known != no_node) return known;
   const NodeId node = decode_block(address);
-  if (node == no_node) return no_node;
-  nodes_.emplace(address, node);
-  if (!changes_.empty()) nodes_by_page_[address / block_index_page].push_back(node);
+  if (node != no_node) nodes_.add(node);
   return node;
 }
 

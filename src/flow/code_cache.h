@@ -1,11 +1,10 @@
 #pragma once
 
 #include <map>
-#include <vector>
 
 #include "base/number_map.h"
 #include "flow/block_store.h"
-#include "flow/code_graph.h"
+#include "flow/node_index.h"
 #include "x86/instruction_memo.h"
 
 namespace hwtrace::flow {
@@ -75,8 +74,7 @@ class CodeCache {
   std::size_t hop_count_ = 0;
   mutable Address last_hit_start_ = 0;  // `last_hit_` holds from here to its end
   mutable image::AddressSpace::Hit last_hit_;
-  NumberMap<Address, NodeId> nodes_;
-  std::map<Address, std::vector<NodeId>> nodes_by_page_;  // only if the code ever changes
+  NodeIndex nodes_{graph_};
   NumberMap<HopKey, Exit> told_exits_;
   NumberMap<HopKey, HopId> prefixes_;
 };

@@ -41,8 +41,15 @@ class CodeGraph {
     Address end() const { return start + size; }
 
     Address start = no_address;
-    std::uint32_t size = 0;
-    std::uint32_t variety = 0;  // how much memo the runs from it have used
+    std::uint16_t size = 0;
+    std::uint16_t variety = 0;   // how much memo the runs from it have used
+    NodeId neighbour = no_node;  // the next in its slot of a NodeIndex
+  };
+
+  // Of a call, the latest return to it.
+  struct Return {
+    NodeId from = no_node;
+    Exit exit = no_exit;
   };
 
   static bool has_told_exit(BranchKind kind) {
@@ -58,8 +65,11 @@ class CodeGraph {
     } else {
       exits.fixed = {no_exit, no_exit};
     }
-    append(kinds_) = block.kind;
-    append(extents_) = {block.start, static_cast<std::uint32_t>(block.end - block.start)};
+    // A call to the next instruction only reads the IP, and the CPU leaves it off its return stack.
+    const bool reads_ip = block.kind == BranchKind::call && block.target == block.end;
+    append(kinds_) = reads_ip ? BranchKind::jump : block.kind;
+    append(returns_);
+    append(extents_) = {block.start, static_cast<std::uint16_t>(block.end - block.start)};
     append(blocks_) = &block;
     return blocks_.size() - 1;
   }
@@ -71,6 +81,7 @@ class CodeGraph {
   bool is_open(Exit exit) const { return is_live(exit.next); }
   BranchKind kind(NodeId node) const { return kinds_[node]; }
   Extent& extent(NodeId node) { return extents_[node]; }
+  Return& return_to(NodeId call) { return returns_[call]; }
   const PtBlock& block(NodeId node) const { return *blocks_[node]; }
 
  private:
@@ -86,6 +97,7 @@ class CodeGraph {
   LargeVector<Exits> exits_ = {Exits()};
   LargeVector<BranchKind> kinds_ = {dropped};
   LargeVector<Extent> extents_ = {Extent()};
+  LargeVector<Return> returns_ = {Return()};
   LargeVector<const PtBlock*> blocks_ = {nullptr};
 };
 

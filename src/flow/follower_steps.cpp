@@ -208,13 +208,15 @@ void Follower::leave_lane(const Lane& lane) {
   const bool returns = step.need == Need::return_address;
   widens_ = step.widens;
   cursor_ = {lane.batch, lane.token, static_cast<std::uint32_t>(lane.outcome)};
-  returning_ = step.next >> 32;
+  const StepTrail& trail = memo_.index().trails[lane.last];
+  returning_ = trail.next_node;
   ip_ = returns ? graph_.extent(returning_).start : lane.from;
   need_ = step.need == Need::enable ? Need::nothing : step.need;
   returns_.size = lane.depth + (returns ? 1 : 0);
   // The memo counts the cut after a disable. A step without hops enables tracing, or is followed
   // by a branch before anything can cut in.
-  last_hop_ = step.need != Need::enable ? memo_.index().trails[lane.last].last_hop : no_hop;
+  last_hop_ = step.need != Need::enable ? trail.last_hop : no_hop;
+  walker_.note_node(ip_, trail.next_node);
 }
 
 [[gnu::noinline]] void Follower::stack_deferred_steps() {

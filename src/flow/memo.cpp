@@ -178,6 +178,7 @@ Step& Memo::add_step(const StepKey& key, const Walk& walk, std::size_t first_ite
   step.return_mask = returns ? -1 : 0;
   keep_calls(step, walk);
   trails_.push_back({.last_hop = walk.hops.empty() ? no_hop : walk.hops.back(),
+                     .next_node = walk.node,
                      .first_item = static_cast<std::uint32_t>(first_item),
                      .item_count = static_cast<std::uint16_t>(item_count),
                      .is_cut = walk.need == Need::enable});

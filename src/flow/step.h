@@ -41,6 +41,7 @@ static_assert(sizeof(Step) == 64);
 // What a Step has no room for.
 struct StepTrail {
   HopId last_hop = no_hop;     // if something can yet cut in after it
+  NodeId next_node = no_node;  // if known
   std::uint32_t follower = 0;  // the step that came next last time
   std::uint32_t first_item = 0;
   std::uint16_t item_count = 0;

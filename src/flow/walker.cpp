@@ -33,6 +33,7 @@ Walker& Walker::start(Address from, std::span<const NodeId> open_calls) {
   walk_.need = Need::nothing;
   walk_.failure = GapReason::none;
   open_calls_ = open_calls;
+  if (!open_calls.empty()) __builtin_prefetch(&graph_.return_to(open_calls.back()));
   return *this;
 }
 
@@ -71,12 +72,11 @@ inline void Walker::update_next() {
   if (walk_.node != no_node) walk_.next = graph_.extent(walk_.node).start;
 }
 
-// A call to the next instruction only reads the IP, and the CPU leaves it off its return stack.
 // Every near return pops, compressed or not (Intel SDM, "Indirect Transfer Compression").
 inline void Walker::track_calls(NodeId left) {
   const BranchKind kind = graph_.kind(left);
-  if (kind == BranchKind::indirect_call ||
-      (kind == BranchKind::call && walk_.next != graph_.extent(left).end())) {
+  if (kind == BranchKind::call || kind == BranchKind::indirect_call) {
+    __builtin_prefetch(&graph_.return_to(left));
     walk_.calls.push_back(left);
   } else if (kind == BranchKind::ret) {
     walk_.pops = walk_.calls.empty();
@@ -103,6 +103,16 @@ void Walker::take_to(NodeId node, Address target, bool runs_on) {
   track_calls(node);
 }
 
+inline void Walker::return_to(NodeId call) {
+  const NodeId from = walk_.node;
+  const CodeGraph::Return& latest = graph_.return_to(call);
+  if (latest.from == from && graph_.is_open(latest.exit)) return go(latest.exit);
+  const Address target = graph_.extent(call).end();
+  const Exit exit = code_of(walk_.next).exit_to(from, target, true);
+  graph_.return_to(call) = {from, exit};
+  go_to(exit, target);
+}
+
 void Walker::take_part(NodeId node, std::uint32_t instructions) {
   const HopId hop = code_of(walk_.next).prefix(node, instructions);
   go_to({hop, no_node}, hops_[hop].target);
@@ -117,11 +127,13 @@ NodeId Walker::run_until(Predicate stops_at) {
     if (node == no_node || needs_packet(graph_.kind(node)) || stops_at(node)) return node;
     if (node == marked || count > max_silent_blocks) {
       walk_.hops.resize(walk_.hops.size() - (count - 1));
+      update_next();
       fail(GapReason::endless_loop);
       return no_node;
     }
     if ((count & (count - 1)) == 0) marked = node;
-    take(node, graph_.kind(node) != BranchKind::none);
+    leave(node, graph_.kind(node) != BranchKind::none, true);
+    track_calls(node);
   }
 }
 
@@ -144,8 +156,12 @@ bool Walker::use_outcome_elsewhere(bool taken) {
   } else if (walk_.calls.empty() && walk_.returns == open_calls_.size()) {
     walk_.need = Need::return_address;
   } else {
-    if (walk_.calls.empty()) walk_.calls.push_back(open_calls_.rbegin()[walk_.returns++]);
-    take_to(walk_.node, graph_.extent(walk_.calls.back()).end());
+    if (walk_.calls.empty()) {
+      return_to(open_calls_.rbegin()[walk_.returns++]);
+    } else {
+      return_to(walk_.calls.back());
+      walk_.calls.pop_back();
+    }
     return true;
   }
   return false;
@@ -166,15 +182,7 @@ bool Walker::use_outcome_elsewhere(bool taken) {
   --outcomes_left_;
 }
 
-// A short walk soon ends or calls, and then needs to know where a block lies.
-const Walk& Walker::by_outcomes(pt::Outcomes outcomes) {
-  for (expect(outcomes); outcomes_left_ != 0; __builtin_prefetch(&graph_.extent(walk_.node)))
-    use_outcome();
-  update_next();
-  return walk_;
-}
-
-const Walk& Walker::use_outcomes() {
+[[gnu::flatten]] const Walk& Walker::use_outcomes() {
   while (outcomes_left_ != 0) use_outcome();
   update_next();
   return walk_;
@@ -284,6 +292,7 @@ const Walk& Walker::through_cr3_write() {
   if (graph_.block(node).writes_cr3) {
     take(node, false, false);
   } else {
+    update_next();
     start(from);
   }
   return walk_;

@@ -48,11 +48,16 @@ class Walker {
   }
   CodeCache& code_of(Address address) const { return *code_[address >> 63]; }
 
+  // Spares a walk from `address` the search for its block.
+  void note_node(Address address, NodeId node) {
+    walk_.next = address;
+    walk_.node = node;
+  }
   // `open_calls` are those that it may return from, the oldest first. They must stay as they are.
   Walker& start(Address from, std::span<const NodeId> open_calls = {});
 
   // Conditional branches and compressed returns. It can stop before it has used them all.
-  const Walk& by_outcomes(pt::Outcomes outcomes);
+  const Walk& by_outcomes(pt::Outcomes outcomes) { return expect(outcomes).use_outcomes(); }
   // The same for a long walk, in two parts, between which use_outcomes_in_turn() can do the work.
   Walker& expect(pt::Outcomes outcomes);
   const Walk& use_outcomes();
@@ -85,6 +90,7 @@ class Walker {
   void track_calls(NodeId left);
   void take(NodeId node, bool taken, bool runs_on = true);
   void take_to(NodeId node, Address target, bool runs_on = true);
+  void return_to(NodeId call);
   void take_part(NodeId node, std::uint32_t instructions);
   const Walk& fail(GapReason reason);
   const Walk& mismatch(NodeId node);
