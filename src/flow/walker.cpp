@@ -182,8 +182,9 @@ bool Walker::use_outcome_elsewhere(bool taken) {
   --outcomes_left_;
 }
 
+// Blocks are numbered as they are met, so where the last one lies is often fetched with the others.
 [[gnu::flatten]] const Walk& Walker::use_outcomes() {
-  while (outcomes_left_ != 0) use_outcome();
+  for (; outcomes_left_ != 0; __builtin_prefetch(&graph_.extent(walk_.node))) use_outcome();
   update_next();
   return walk_;
 }
