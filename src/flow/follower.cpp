@@ -8,7 +8,8 @@ namespace hwtrace::flow {
 
 namespace {
 
-constexpr unsigned variant_bits = 6;
+constexpr unsigned variant_shift = 10;  // in a Place
+constexpr unsigned version_shift = variant_shift + 4;
 
 }  // namespace
 
@@ -59,7 +60,7 @@ void Follower::restore_code() {
   for (const Address half : {Address{0}, ~Address{0}}) {
     CodeCache& code = walker_.code_of(half);
     code.move_to(std::max(code_time_, time_));
-    if (code.version() != places_[half >> 63] >> variant_bits) return choose_code();
+    if (code.version() != places_[half >> 63] >> version_shift) return choose_code();
   }
 }
 
@@ -72,10 +73,13 @@ void Follower::choose_code() {
 
   // Steps differ with these settings, and one memo serves all streams. Only counts defer calls, and
   // only lists keep moments.
-  const Place variant = static_cast<Place>(output_) << 4 |
-                        (keeps_moments_ || defers_calls_ ? 8 : 0) |
-                        (config_.return_compression ? 4 : 0);
-  places_ = {user.version() << variant_bits | variant, kernel.version() << variant_bits | variant};
+  const Place variant = static_cast<Place>(output_) << 2 |
+                        (keeps_moments_ || defers_calls_ ? 2 : 0) |
+                        (config_.return_compression ? 1 : 0);
+  const auto place_in = [&](const CodeCache& code) {
+    return Place{code.version()} << version_shift | variant << variant_shift;
+  };
+  places_ = {place_in(user), place_in(kernel)};
 }
 
 const PtBlock* Follower::block_at(Address address) const {

@@ -95,7 +95,9 @@ void Follower::charge_wide_run(const Walk& walk) {
   if (key.outcome_count() > StepKey::few) charge_wide_run(*walk);
   Step& step = keep(key, *walk);
   step.guards = returns_.last_two(returns_.size - key.begins_with_return());
-  step.goes_straight = walk->need == Need::nothing && (ip_ ^ walk->next) >> 63 == 0;
+  step.goes_straight =
+      walk->need == Need::enable ||
+      (walk->need == Need::nothing && ip_ != no_address && (ip_ ^ walk->next) >> 63 == 0);
   step.widens =
       !key.is_closed() && step.goes_straight && ends_in_loop(*walk) && may_widen(walk->node);
   return true;

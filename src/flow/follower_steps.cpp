@@ -20,7 +20,7 @@ class Follower::Stepper : public Lane {
         deferred_(&follower.deferred_steps_[follower.deferred_count_]) {}
 
   // Takes one step or, unless it counts one, several. Returns false if it cannot go on.
-  bool take_steps() { return closes() ? take_closed_steps() : take_runs(); }
+  bool take_steps() { return closes(due()) ? take_closed_steps() : take_runs(); }
 
   // Returns the key that the memo lacked, if that is what stopped it.
   std::optional<StepKey> finish() const {
@@ -41,11 +41,10 @@ class Follower::Stepper : public Lane {
 
   const Step& step() const { return index_.steps[last]; }
 
-  bool closes() const {
-    if (due() > narrow) return false;
-    if (token->kind == PacketKind::tip) [[likely]]
-      return true;
-    return counts && (token->kind == PacketKind::tip_pgd || token->kind == PacketKind::tip_pge);
+  bool closes(std::size_t count) const {
+    const PacketKind last_kind = counts ? PacketKind::tip_pgd : PacketKind::tip;
+    return __builtin_expect(count <= narrow, 1) &&
+           __builtin_expect(token->kind >= PacketKind::tip && token->kind <= last_kind, 1);
   }
 
   // While it defers calls, no step has guards.
@@ -113,41 +112,34 @@ class Follower::Stepper : public Lane {
   // What follows a closed step comes from the packets, so the CPU can look up several at once.
   // Where their items must be copied too, guessing is faster still.
   bool take_closed_steps() {
+    std::size_t count = due();
     do {
-      while (token->kind == PacketKind::tip) [[likely]] {
-          if (!take_closed_step<PacketKind::tip>()) return false;
-          if (How < Pace::count_deferring || due() > narrow) return true;
-        }
-      if (!closes()) return true;
-      if (!(token->kind == PacketKind::tip_pgd ? take_closed_step<PacketKind::tip_pgd>()
-                                               : take_closed_step<PacketKind::tip_pge>()))
+      const pt::Token packet = *token;
+      const auto kind = static_cast<unsigned>(counts ? packet.kind : PacketKind::tip);
+      if (!take(StepKey::closed(from, place, outcomes(count), kind, packet.value), !counts))
         return false;
-    } while (How >= Pace::count_deferring && due() <= narrow);
+      if (!step().goes_straight) [[unlikely]] {
+        go_on_otherwise();
+        return true;
+      }
+      outcome = packet.outcomes_before;
+      from = packet.value;
+      ++token;
+      if (counts && packet.kind == PacketKind::tip_pgd) resume_after_disable();
+      place = code;
+      count = due();
+    } while (!once && closes(count));
     return true;
   }
 
-  template <PacketKind Kind>
-  bool take_closed_step() {
-    const std::size_t end = token->outcomes_before;
-    const Address target = token->value;
-    if (!take(StepKey::closed(from, place, outcomes(due()), static_cast<unsigned>(Kind), target),
-              !counts))
-      return false;
-    if (Kind == PacketKind::tip && step().goes_straight) [[likely]] {
-      outcome = end;
-      from = target;
-      place = code;
-      ++token;
-    } else if (step().packets_used == 0) {
+  // After a closed step that stops short of its packet, or may go to other code.
+  void go_on_otherwise() {
+    go_on_after(step());
+    if (step().packets_used == 0) {
       ++waits_;
-      go_on_after(step());
     } else {
-      outcome = token->outcomes_before;
-      from = token++->value;
-      if (Kind == PacketKind::tip_pgd) resume_after_disable();
       place = code = follower_.places_[from >> 63];
     }
-    return true;
   }
 
   // Tracing nearly always resumes right after a TIP.PGD, with its state restated, and that needs no
@@ -161,6 +153,7 @@ class Follower::Stepper : public Lane {
     from = next->kind == PacketKind::tip_pge && next->outcomes_before == outcome ? next->value
                                                                                  : no_address;
     if (from != no_address) token = next + 1;
+    code = follower_.places_[from >> 63];
   }
 
   bool take_runs() {

@@ -6,9 +6,10 @@
 namespace hwtrace::flow {
 
 // Stands for all that a walk depends on besides its packets and its first address: the version of
-// the code, the decoder's settings and, in the lowest two bits, the Need that it begins with.
-using Place = std::uint32_t;
-constexpr Place place_of(Place code, Need need) { return code | static_cast<Place>(need); }
+// the code, the decoder's settings and the Need that it begins with. It has bits 8 to 42 of a key's
+// tag, and the Need the lowest two of them.
+using Place = std::uint64_t;
+constexpr Place place_of(Place code, Need need) { return code | static_cast<Place>(need) << 8; }
 
 // What decides a walk, but for the return stack: where it starts, some outcomes and, if the key is
 // closed, the IP packet after them.
@@ -29,28 +30,23 @@ struct StepKey {
     return (word | masks[0][count]) & masks[1][count];
   }
 
-  // A TIP, the commonest, costs nothing to add.
-  static constexpr std::uint64_t tag_of(std::uint64_t kind) {
-    return (kind ^ static_cast<unsigned>(pt::PacketKind::tip)) << 32;
-  }
-
   // The `from` of a walk that begins with a return: the block that it ends, and the call.
   static Address return_from(NodeId block, NodeId call) { return Address{block} << 32 | call; }
 
   // These take what marked() gives. With a `kind` and `target` of 0, a few outcomes make a run.
   static StepKey closed(Address from, Place place, std::uint64_t outcomes, std::uint64_t kind,
                         Address target) {
-    return {target, outcomes | (tag_of(kind) | place), from};
+    return {target, outcomes | (kind | place), from};
   }
   static StepKey run(Address from, Place place, std::uint64_t outcomes) {
-    return {outcomes << (few + 1), (outcomes & ~low_bits(63 - few)) | (tag_of(0) | place), from};
+    return {outcomes << (few + 1), (outcomes & ~low_bits(63 - few)) | place, from};
   }
 
-  Place place() const { return static_cast<Place>(tag); }
-  bool begins_with_return() const { return (place() & 3) == place_of(0, Need::return_address); }
-  bool is_closed() const { return (tag & std::uint64_t{0xff} << 32) != tag_of(0); }
+  Place place() const { return tag & low_bits(63 - few) & ~low_bits(8); }
+  bool begins_with_return() const { return (tag & 0x300) == place_of(0, Need::return_address); }
+  bool is_closed() const { return (tag & 0xff) != 0; }
   unsigned outcome_count() const {
-    return is_closed() || input == 0 ? 31 - std::countr_zero(tag >> 40 << 8)
+    return is_closed() || input == 0 ? few - std::countr_zero(tag >> (63 - few))
                                      : few + 64 - std::countr_zero(input);
   }
   bool operator==(const StepKey& other) const {
@@ -59,7 +55,7 @@ struct StepKey {
   }
 
   std::uint64_t input = 0;  // the packet's address, or the rest of a run's outcomes
-  std::uint64_t tag = 0;    // from bit 63 down: the first outcomes, the packet's kind, the place
+  std::uint64_t tag = 0;    // from bit 63 down: the first outcomes, the place, the packet's kind
   Address from = no_address;
 };
 
