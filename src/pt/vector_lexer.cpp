@@ -174,8 +174,10 @@ HWY_INLINE ByteMask is_plain_cyc(const std::uint8_t* at) {
   // Bit 0 of each says whether the CYC goes on after that byte.
   const hn::Repartition<std::uint16_t, ByteTag> d16;
   const ByteVector after_first = hn::BitCast(d8, hn::ShiftRight<2>(hn::BitCast(d16, first)));
-  const ByteVector after_second = hn::Or(second, hn::VecFromMask(d8, hn::Eq(second, splat<2>())));
-  const ByteVector unusual = hn::And(hn::And(after_first, after_second), hn::LoadU(d8, at + 2));
+  const ByteVector third = hn::LoadU(d8, at + 2);
+  const ByteMask overflows = hn::And(hn::Eq(second, splat<2>()), hn::Eq(third, splat<0xf3>()));
+  const ByteVector unusual =
+      hn::And(after_first, hn::Or(hn::And(second, third), hn::VecFromMask(d8, overflows)));
   return matches<3, 3>(hn::AndNot(hn::And(unusual, splat<1>()), first));
 }
 
