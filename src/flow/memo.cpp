@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <numeric>
 
 #include "base/nonzero.h"
+#include "base/sorted_order.h"
 
 namespace hwtrace::flow {
 namespace {
@@ -18,6 +20,7 @@ constexpr std::size_t bytes_per_count_flush = std::size_t{1} << 28;
 // A hot step has at least 2^-13 of all executions, and a warm one 2^-18.
 constexpr unsigned hot_share_bits = 13;
 constexpr unsigned warm_share_bits = 18;
+constexpr std::uint32_t most_rare_count = 2;
 constexpr std::size_t least_gathered_steps = 32 << 10;
 constexpr std::uint64_t gather_bytes_per_step = 16;
 constexpr std::uint64_t longest_gather_period = 32 << 20;
@@ -63,17 +66,51 @@ Memo::Memo(HopTable& hops, std::size_t budget_bytes)
   clear();
 }
 
-bool Memo::is_full() const {
+bool Memo::is_fuller_than(double share) const {
   const std::size_t item_bytes =
       (items_.size() + 2 * max_step_hops) * sizeof(Item) + long_calls_.size() * sizeof(NodeId) +
       moments_.size() * sizeof(Moment) + counted_hops_.size() * sizeof(counted_hops_[0]);
-  return steps_.size() >= max_steps_ || item_bytes > max_item_bytes_;
+  return steps_.size() >= share * max_steps_ || item_bytes > share * max_item_bytes_;
 }
 
 void Memo::tidy() {
-  is_full() ? clear() : gather_hot_steps();
+  if (is_fuller_than(1)) {
+    drop_rare_steps();
+    if (steps_.size() == 1 || is_fuller_than(0.75)) clear();
+  } else {
+    gather_hot_steps();
+  }
   is_untidy_ = false;
   tidied_at_ = trace_bytes_;
+}
+
+// Only steps that count can show that they are not rare.
+void Memo::drop_rare_steps() {
+  LargeVector<Rank> kept;
+  for (std::uint32_t step = 1; step < steps_.size(); ++step) {
+    if (step_counts_[step] > most_rare_count) kept.push_back({trails_[step].first_item, 0, step});
+  }
+  move_counts_to_hops();
+  for (std::uint32_t step = 1; Rank & rank : kept) {
+    steps_[step] = steps_[rank.index];
+    trails_[step] = trails_[rank.index];
+    trails_[step].follower = 0;
+    rank.index = step++;
+  }
+  steps_.resize(1 + kept.size());
+  trails_.resize(1 + kept.size());
+  trails_[0] = {};
+
+  sort_ranks(kept);
+  std::uint32_t hop_count = 0;
+  for (const Rank& rank : kept) {
+    StepTrail& trail = trails_[rank.index];
+    std::memmove(counted_hops_.data() + hop_count, counted_hops_.data() + trail.first_item,
+                 trail.item_count * sizeof(counted_hops_[0]));
+    trail.first_item = std::exchange(hop_count, hop_count + trail.item_count);
+  }
+  counted_hops_.resize(hop_count);
+  fill_buckets(buckets_.size());
 }
 
 // The CPU's caches hold far more of a table if what is used lies on few pages.
@@ -88,7 +125,9 @@ void Memo::gather_hot_steps() {
 
 // Moves the steps that ran so often to `front` and after. Returns where they end.
 std::uint32_t Memo::gather(std::uint32_t front, std::uint64_t least_count) {
-  const auto belongs = [&](std::uint32_t step) { return step_counts_[step] > least_count + 2; };
+  const auto belongs = [&](std::uint32_t step) {
+    return step_counts_[step] > least_count + most_rare_count;
+  };
   for (std::uint32_t back = steps_.size() - 1; front < back; --back) {
     if (!belongs(back)) continue;
     while (front < back && belongs(front)) ++front;
@@ -120,15 +159,18 @@ void Memo::clear() {
   grow_index();
 }
 
-void Memo::grow_index() {
-  const std::size_t capacity = std::max(2 * step_counts_.size(), first_capacity);
-  // Few collisions matter most while the buckets fit the CPU's caches.
-  buckets_.assign(capacity * (capacity > most_sparse_capacity ? 2 : 4), 0);
-  shift_ = 64 - std::countr_zero(buckets_.size());
+void Memo::fill_buckets(std::size_t count) {
+  buckets_.assign(count, 0);
+  shift_ = 64 - std::countr_zero(count);
   // What was seen first is usually what runs most, so it goes to the front of its chain.
   for (std::size_t step = steps_.size() - 1; step != 0; --step)
     steps_[step].chain = std::exchange(buckets_[index().bucket_of(steps_[step].key)], step);
+}
 
+void Memo::grow_index() {
+  const std::size_t capacity = std::max(2 * step_counts_.size(), first_capacity);
+  // Few collisions matter most while the buckets fit the CPU's caches.
+  fill_buckets(capacity * (capacity > most_sparse_capacity ? 2 : 4));
   make_room(steps_, capacity);
   make_room(trails_, capacity);
 
@@ -184,7 +226,7 @@ Step& Memo::add_step(const StepKey& key, const Walk& walk, std::size_t first_ite
                      .is_cut = walk.need == Need::enable});
 
   link_to(0, key) = steps_.size() - 1;
-  is_untidy_ = is_untidy_ || is_full();
+  is_untidy_ = is_untidy_ || is_fuller_than(1);
   return step;
 }
 

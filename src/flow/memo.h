@@ -60,12 +60,14 @@ class Memo {
   Step& add_step(const StepKey& key, const Walk& walk, std::size_t first_item,
                  std::size_t item_count);
   void keep_calls(Step& step, const Walk& walk);
-  bool is_full() const;
+  bool is_fuller_than(double share) const;
 
+  void drop_rare_steps();
   void gather_hot_steps();
   std::uint32_t gather(std::uint32_t front, std::uint64_t least_count);
   void swap_steps(std::uint32_t hot, std::uint32_t cold);
   std::uint32_t& link_to(std::uint32_t step, const StepKey& key);
+  void fill_buckets(std::size_t count);
   void grow_index();
   void charge_new_step();
 
