@@ -37,8 +37,10 @@ const Walk* Follower::walk_for(const StepKey& key) {
   const pt::Token& packet = *cursor_.token;
   if (closed && packet.value == no_address && packet.kind != PacketKind::tip_pgd) return nullptr;
   if (closed && packet.kind == PacketKind::tip_pge) {
-    return ip_ == no_address && count == 0 ? &walker_.start(packet.value).by_outcomes(outcomes)
-                                           : nullptr;
+    if (ip_ != no_address || count != 0) return nullptr;
+    // This step serves every process, so it must name no block.
+    walker_.note_node(packet.value, no_node);
+    return &walker_.start(packet.value).by_outcomes(outcomes);
   }
   if (ip_ == no_address) return nullptr;
   const Walk& run = walker_.start(ip_, calls_for(key)).by_outcomes(outcomes);

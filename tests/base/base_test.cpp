@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <random>
 
 #include "base/cursor.h"
 #include "base/large_pages.h"
@@ -46,6 +47,19 @@ TEST(SortedOrder, GoesByGroupThenValueAndKeepsTheOrderOfEquals) {
   for (const Rank& rank : sorted_order(items.size(), [&](std::size_t at) { return items[at]; }))
     order.push_back(rank.index);
   EXPECT_THAT(order, testing::ElementsAre(3, 1, 0, 2, 4));
+}
+
+TEST(SortedOrder, AgreesWithAStableSortOnManyRanks) {
+  std::mt19937_64 random(1);
+  for (const std::uint64_t varying_bits : {0ULL, 0x3ffULL, 0x8000'7f00'0010'0001ULL, ~0ULL}) {
+    std::vector<Rank> items(3000);
+    for (std::uint32_t index = 0; Rank & item : items)
+      item = {random() & varying_bits, static_cast<std::uint32_t>(random()) & 0x8000'0003, index++};
+    const auto order = sorted_order(items.size(), [&](std::size_t at) { return items[at]; });
+    std::ranges::stable_sort(items, {},
+                             [](const Rank& rank) { return std::pair(rank.group, rank.value); });
+    EXPECT_TRUE(std::ranges::equal(order, items, {}, &Rank::index, &Rank::index)) << varying_bits;
+  }
 }
 
 TEST(Cursor, NamesWhatWasCutShort) {

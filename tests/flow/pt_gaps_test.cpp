@@ -127,6 +127,25 @@ TEST(Gaps, BytesAfterALossAreSkippedUpToThePsb) {
   }
 }
 
+TEST(Memo, ProcessesThatResumeAtOneAddressEachRunTheirOwnCode) {
+  const pt::Packet enable = pt::ip_packet(PacketKind::tip_pge, 0x1000);
+  const Packets resumed = {fup(0x1000), disable,     enable, tip(0x1000),
+                           tip(0x1000), fup(0x1000), disable};
+  Packets first = resumed;
+  first.insert(first.begin(), tip(0x1000));
+  const std::array traces = {trace_from(0x1000, first), trace_from(0x1000, resumed)};
+  const std::array<std::string_view, 2> programs = {"\xff\xe0", "\x90\xff\xe0"};  // [nop;] jmp rax
+  recording::Recording recording;
+  for (const std::int32_t pid : {1, 2}) {
+    recording.streams.push_back({.tid = pid, .bytes = Rope(traces[pid - 1])});
+    recording.changes.push_back(
+        {.task = {.pid = pid, .tid = pid},
+         .what = recording::CopiedCode{0x1000, text_bytes(programs[pid - 1]), "code"}});
+  }
+  EXPECT_EQ(count_edges({std::move(recording), {}}),
+            (EdgeCounts{{{0x1000, 0x1000}, 1}, {{0x1001, 0x1000}, 1}}));
+}
+
 TEST(Memo, CountsStayExactWhileItRests) {
   // 4096 times `jz` to the next instruction, then `jmp rax`, run with random outcomes.
   constexpr Address start = 0x10000;

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <deque>
+
 #include "hwtrace/error.h"
 #include "random_run.h"
 
@@ -65,6 +67,32 @@ void append(FlowLog& log, const FlowLog& more) {
   log.instructions.insert(log.instructions.end(), more.instructions.begin(),
                           more.instructions.end());
   log.times.insert(log.times.end(), more.times.begin(), more.times.end());
+}
+
+TEST(RandomPrograms, ProcessesAtTheSameAddressesShareADecoder) {
+  for (unsigned seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    std::deque<RandomProgram> programs;
+    std::deque<RandomRun> runs;
+    recording::Recording recording;
+    EdgeCounts edges;
+    std::vector<Address> instructions;
+    for (const std::int32_t pid : {1, 2, 3}) {
+      const RandomProgram& program = programs.emplace_back(dice, 0x400000);
+      const RandomRun& run = runs.emplace_back(program, dice, pt::UnitConfig{.tsc = false}, 10'000);
+      recording.streams.push_back(run.stream());
+      recording.streams.back().tid = pid;
+      recording.changes.push_back(
+          {.task = {.pid = pid, .tid = pid},
+           .what = recording::CopiedCode{program.base, text_bytes(program.code), "code"}});
+      for (const auto& [edge, count] : run.edges) edges[edge] += count;
+      instructions.insert(instructions.end(), run.instructions.begin(), run.instructions.end());
+    }
+    const flow::Scene scene(std::move(recording), {});
+    EXPECT_EQ(count_edges(scene), edges);
+    EXPECT_EQ(decode_flow(scene).instructions, instructions);
+  }
 }
 
 TEST(RandomPrograms, StreamsMergeInTimeOrderHoweverTheWorkIsCut) {
