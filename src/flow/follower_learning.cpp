@@ -18,6 +18,9 @@ constexpr unsigned waste_charge = 16;
 // Of the steps with one key. For other calls on the stack, one more stops before the return.
 constexpr unsigned most_guarded_steps = 4;
 
+// Fewer make fewer distinct steps, but shorter ones.
+constexpr unsigned least_run_outcomes = 12;
+
 bool ends_in_loop(const Walk& walk) { return std::ranges::count(walk.hops, walk.hops.back()) > 1; }
 
 }  // namespace
@@ -43,7 +46,9 @@ const Walk* Follower::walk_for(const StepKey& key) {
     return &walker_.start(packet.value).by_outcomes(outcomes);
   }
   if (ip_ == no_address) return nullptr;
-  const Walk& run = walker_.start(ip_, calls_for(key)).by_outcomes(outcomes);
+  Walker& walker = walker_.start(ip_, calls_for(key));
+  if (!closed && count == StepKey::few) return &walker.to_landmark(outcomes, least_run_outcomes);
+  const Walk& run = walker.by_outcomes(outcomes);
   if (!closed || run.need != Need::nothing || run.failure != GapReason::none) return &run;
   return packet.kind == PacketKind::tip ? &walker_.by_tip(packet.value)
                                         : &walker_.by_disable(packet.value);

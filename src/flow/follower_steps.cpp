@@ -169,7 +169,7 @@ class Follower::Stepper : public Lane {
   bool take_run(std::size_t count) {
     if (!take(StepKey::run(from, place, outcomes(count)), !once)) return false;
     if (step().goes_straight) [[likely]] {
-      outcome += count;
+      outcome += step().outcomes_used;
       from = step().next;
       place = code;
     } else {

@@ -31,7 +31,7 @@ struct alignas(64) Step {
   std::uint8_t guard_count = 0;
   std::uint8_t outcomes_used = 0;
   Need need : 2 = Need::nothing;
-  bool goes_straight : 1 = false;  // it uses all of its key, and the next step has the same code
+  bool goes_straight : 1 = false;  // it waits for nothing, and the next step has the same code
   bool widens : 1 = false;         // the next run should have as many outcomes as a key can
   std::uint8_t packets_used : 1 = 0;
   std::int8_t return_mask : 3 = 0;  // all ones if it stops at a return

@@ -189,6 +189,26 @@ bool Walker::use_outcome_elsewhere(bool taken) {
   return walk_;
 }
 
+[[gnu::flatten]] const Walk& Walker::to_landmark(pt::Outcomes outcomes, unsigned least) {
+  const unsigned spare = pt::count_of(outcomes) - least;
+  if (by_outcomes(outcomes >> spare).outcomes_used != least) return walk_;
+  const pt::Outcomes rest = (outcomes & low_bits(spare)) | pt::Outcomes{1} << spare;
+  shortest_walk_ = walk_;
+  // Any fixed order will do. Of the visits to one block, the last ranks first.
+  const auto rank = [&] { return std::uint64_t{walk_.node * 0x9e3779b9} << 32 | outcomes_left_; };
+  expect(rest);
+  std::uint64_t first_rank = rank();
+  while (outcomes_left_ != 0) {
+    use_outcome();
+    first_rank = std::min(first_rank, rank());
+  }
+  update_next();
+  const auto unused = static_cast<std::uint32_t>(first_rank);
+  if (unused == 0 || walk_.outcomes_used != least + spare) return walk_;
+  std::swap(walk_, shortest_walk_);
+  return by_outcomes(rest >> unused);
+}
+
 void Walker::use_outcomes_in_turn(std::span<Walker*> walkers) {
   for (std::size_t busy = walkers.size(); busy != 0;) {
     for (std::size_t i = busy; i-- > 0;) {

@@ -58,6 +58,9 @@ class Walker {
 
   // Conditional branches and compressed returns. It can stop before it has used them all.
   const Walk& by_outcomes(pt::Outcomes outcomes) { return expect(outcomes).use_outcomes(); }
+  // The same, but after `least` of them it ends at the block that ranks first. Walks along one path
+  // then soon end at the same blocks, wherever they began, and the memo needs fewer steps for it.
+  const Walk& to_landmark(pt::Outcomes outcomes, unsigned least);
   // The same for a long walk, in two parts, between which use_outcomes_in_turn() can do the work.
   Walker& expect(pt::Outcomes outcomes);
   const Walk& use_outcomes();
@@ -101,6 +104,7 @@ class Walker {
   CodeGraph& graph_;
   std::array<CodeCache*, 2> code_ = {};
   Walk walk_;
+  Walk shortest_walk_;  // that to_landmark() may go back to
   std::span<const NodeId> open_calls_;
   std::uint64_t outcomes_ = 0;  // from bit 63 down
   unsigned outcomes_left_ = 0;
