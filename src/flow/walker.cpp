@@ -183,13 +183,13 @@ bool Walker::use_outcome_elsewhere(bool taken) {
 }
 
 // Blocks are numbered as they are met, so where the last one lies is often fetched with the others.
-[[gnu::flatten]] const Walk& Walker::use_outcomes() {
+const Walk& Walker::use_outcomes() {
   for (; outcomes_left_ != 0; __builtin_prefetch(&graph_.extent(walk_.node))) use_outcome();
   update_next();
   return walk_;
 }
 
-[[gnu::flatten]] const Walk& Walker::to_landmark(pt::Outcomes outcomes, unsigned least) {
+const Walk& Walker::to_landmark(pt::Outcomes outcomes, unsigned least) {
   const unsigned spare = pt::count_of(outcomes) - least;
   if (by_outcomes(outcomes >> spare).outcomes_used != least) return walk_;
   const pt::Outcomes rest = (outcomes & low_bits(spare)) | pt::Outcomes{1} << spare;
