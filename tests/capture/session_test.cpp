@@ -125,6 +125,17 @@ TEST(CRecording, ExampleRecordsOnlyItsRegion) {
             "15\n");
 }
 
+// Four at once keep the helpers of each waiting for a core, while its program is ready to run on.
+TEST(CRecording, RegionBeginsBeforeItsFirstInstructionOnABusyMachine) {
+  const Workspace workspace;
+  EXPECT_EQ(workspace.output_of(fmt::format(
+                "for k in a b c d; do (mkdir $k; cd $k; for i in $(seq 30); do {} >/dev/null; "
+                "hwtrace calls region.data --fields symbol | grep -cx fibonacci; done >counts) & "
+                "done; wait; cat ?/counts | grep -cx 15",
+                (build_dir() / "tests/capture/region_example").string())),
+            "120\n");
+}
+
 struct KeptBytes final : Buffer {
   void write(Bytes bytes, Bytes) override {
     stretches.back().insert(stretches.back().end(), bytes.begin(), bytes.end());

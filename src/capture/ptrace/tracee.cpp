@@ -102,6 +102,7 @@ int Tracee::seize() const { return try_request(PTRACE_SEIZE, tid_, 0, usual_opti
 void Tracee::set_options(long options) const { command_thread(PTRACE_SETOPTIONS, tid_, options); }
 
 void Tracee::interrupt() const { command_if_alive(PTRACE_INTERRUPT, tid_); }
+void Tracee::interrupt_at_once() const { try_request(PTRACE_INTERRUPT, tid_, 0, 0); }
 void Tracee::detach() const { command_if_alive(PTRACE_DETACH, tid_); }
 
 int Tracee::wait(bool keep) const {

@@ -46,6 +46,8 @@ class Tracee {
   int seize() const;
   // Makes it stop soon; if it is stopped now, before it runs its next instruction.
   void interrupt() const;
+  // The same, but a guardian has passed the request on by the time this returns.
+  void interrupt_at_once() const;
   void detach() const;
   void set_options(long options) const;
 

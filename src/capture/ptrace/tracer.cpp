@@ -73,7 +73,8 @@ void Tracer::attach(pid_t pid) {
   const auto process = std::make_shared<Process>(recorder_, tids.front());
   for (const pid_t tid : tids) update_name(add_thread({.pid = target_, .tid = tid}, process));
   process->code.refresh();
-  for (const pid_t tid : tids) Tracee(tid).interrupt();
+  // What the target runs once the session has started must be in the trace.
+  for (const pid_t tid : tids) Tracee(tid).interrupt_at_once();
 }
 
 // Yama may let this process attach to its own descendants, but not the guardian.
