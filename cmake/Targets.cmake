@@ -23,8 +23,10 @@ function(hwtrace_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(${name}_test ${sources})
   target_link_libraries(${name}_test PRIVATE test_support GTest::gtest_main ${ARGN})
-  # Test code is large and runs once: optimising it costs more time than it saves.
+  # Test code is large and runs once: optimising it costs more time than it saves, and so does
+  # reading GoogleTest's headers for each file.
   target_compile_options(${name}_test PRIVATE -O0)
+  set_target_properties(${name}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                        TEST_PREFIX ${name}. PROPERTIES TIMEOUT 2400)
 endfunction()
