@@ -20,6 +20,9 @@ constexpr std::size_t min_memo_bytes = 8 << 20;
 constexpr std::uint64_t idle_bytes_of_all_threads = 16 << 20;
 constexpr std::size_t idle_hops_of_all_threads = 200'000;
 
+// Phrases pay only in a decoder that is given buffer after buffer.
+constexpr std::uint64_t least_bytes_before_phrases = 1 << 20;
+
 std::size_t memo_bytes(const DecodeOptions& options) {
   if (!options.memo) return 0;
   return std::max(min_memo_bytes, total_memo_bytes / thread_count(options.threads));
@@ -169,6 +172,8 @@ void Decoder::decode(const recording::Stream& stream, Sink& sink) {
 }
 
 void Decoder::count(const recording::Stream& stream, CountSink& sink) {
+  const bool repeats = state_->pt.memo().trace_bytes() >= least_bytes_before_phrases;
+  state_->pt_counter.set_phrasing(repeats && !stream.timed ? Phrasing::if_useful : Phrasing::never);
   state_->pt_counter.count(stream, {0, 0, stream.bytes.size()}, sink);
 }
 

@@ -80,6 +80,7 @@ void Follower::choose_code() {
     return Place{code.version()} << version_shift | variant << variant_shift;
   };
   places_ = {place_in(user), place_in(kernel)};
+  both_places_ = places_[0] >> variant_shift | Place{kernel.version()} << (43 - variant_shift);
 }
 
 const PtBlock* Follower::block_at(Address address) const {

@@ -68,6 +68,13 @@ class Follower {
   // The same through a stretch that begins at the cursor, while not counting. Returns how far it
   // came among the stretch's own tokens, and leaves the cursor's token to the caller.
   const pt::Token* take_steps(const StampedStretch& stretch);
+  // While this holds, it can take phrases.
+  bool defers_calls() const { return defers_calls_; }
+  // Takes the phrases that `trace` begins with, up to a batch's worth. Returns their size.
+  std::size_t take_phrases(Bytes trace);
+  // Takes the steps of the batch, and keeps them as a phrase: the first `size` bytes of `trace`.
+  // Returns false if they are not the whole batch.
+  bool learn_phrase(Bytes trace, std::size_t size);
   // For taking steps outside this class; nothing else may be called between the two.
   Lane enter_lane();
   void leave_lane(const Lane& lane);
@@ -137,6 +144,7 @@ class Follower {
   std::uint64_t mode_ = no_address;
   std::uint64_t ratio_ = 0;
   std::array<Place, 2> places_ = {};  // for user and kernel addresses
+  std::uint64_t both_places_ = 0;
 
   BatchCursor cursor_;
   Address ip_ = no_address;
@@ -148,8 +156,10 @@ class Follower {
   HopId last_hop_ = no_hop;
   bool has_begun_outcomes_ = false;
   ReturnStack returns_;
-  // Until a compressed return needs them, it only notes which steps have changed the calls.
+  // Until a compressed return needs them, it only notes which steps and phrases have changed the
+  // calls.
   bool defers_calls_;
+  bool has_stacked_ = false;  // those steps, since learn_phrase() began
   std::size_t deferred_count_ = 0;
   std::array<std::uint32_t, most_deferred_steps + most_steps_of_batch> deferred_steps_;
 

@@ -214,10 +214,14 @@ void Follower::leave_lane(const Lane& lane) {
 
 [[gnu::noinline]] void Follower::stack_deferred_steps() {
   Lane lane{.returns = &returns_, .depth = returns_.size};
-  for (const std::uint32_t step :
-       std::span(deferred_steps_).first(std::exchange(deferred_count_, 0)))
-    lane.change_stack(memo_.index().steps[step], memo_);
+  for (const std::uint32_t& taken :
+       std::span(deferred_steps_).first(std::exchange(deferred_count_, 0))) {
+    for (const std::uint32_t step :
+         taken < PhraseBook::mark ? std::span(&taken, 1) : memo_.phrases().steps_of(taken))
+      lane.change_stack(memo_.index().steps[step], memo_);
+  }
   returns_.size = lane.depth;
+  has_stacked_ = true;
 }
 
 template <Pace How>
@@ -250,6 +254,34 @@ void Follower::take_steps() {
       return;
     }
   }
+}
+
+std::size_t Follower::take_phrases(Bytes trace) {
+  if (deferred_count_ > most_deferred_steps) stack_deferred_steps();
+  trace = trace.first(std::min(trace.size(), pt::Batch::max_bytes));
+  const PhraseBook::Reader end =
+      memo_.phrases().read({trace, ip_, &deferred_steps_[deferred_count_]}, both_places_);
+  const std::size_t size = trace.size() - end.ahead.size();
+  if (size == 0) return 0;
+  deferred_count_ = end.taken - deferred_steps_.data();
+  jump_to(end.ip);
+  last_hop_ = memo_.phrases()[end.taken[-1]].last_hop;
+  note_trace_bytes(size);
+  return size;
+}
+
+bool Follower::learn_phrase(Bytes trace, std::size_t size) {
+  Phrase phrase{load<Phrase::Words>(trace.data()), ip_, both_places_};
+  const std::size_t first = deferred_count_;
+  has_stacked_ = false;
+  take_steps();
+  phrase.next = ip_;
+  phrase.last_hop = last_hop_;
+  if (has_stacked_ || cursor_.token->kind != PacketKind::pad || cursor_.outcomes_due() != 0)
+    return false;
+  memo_.add_phrase(phrase, size,
+                   std::span(deferred_steps_).subspan(first, deferred_count_ - first));
+  return true;
 }
 
 const pt::Token* Follower::take_steps(const StampedStretch& stretch) {

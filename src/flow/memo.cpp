@@ -25,13 +25,11 @@ constexpr std::size_t least_gathered_steps = 32 << 10;
 constexpr std::uint64_t gather_bytes_per_step = 16;
 constexpr std::uint64_t longest_gather_period = 32 << 20;
 
-// Each new step must be paid for with some trace. Too deep in debt, the memo rests, and for longer
-// each time until it has been in credit again.
-constexpr std::int64_t step_price = 8;
-constexpr std::int64_t most_debt = 32 << 10;
-constexpr std::int64_t most_credit = 256 << 10;
-constexpr std::uint64_t least_rest_bytes = 32 << 10;
-constexpr std::uint64_t most_rest_bytes = 2 << 20;
+constexpr Thrift::Terms new_step_terms = {.price = 8,
+                                          .most_debt = 32 << 10,
+                                          .most_credit = 256 << 10,
+                                          .least_rest = 32 << 10,
+                                          .most_rest = 2 << 20};
 
 constexpr std::int8_t long_depth_change = ReturnStack::crowded;
 
@@ -62,7 +60,8 @@ Memo::Memo(HopTable& hops, std::size_t budget_bytes)
     : hops_(hops),
       max_steps_(budget_bytes / 4 / sizeof(Step)),
       max_item_bytes_(budget_bytes / 2),
-      rest_bytes_(least_rest_bytes) {
+      thrift_(new_step_terms),
+      phrases_(budget_bytes / 4) {
   clear();
 }
 
@@ -74,8 +73,11 @@ bool Memo::is_fuller_than(double share) const {
 }
 
 void Memo::tidy() {
+  phrases_.move_counts_to(step_counts_);
+  phrases_.clear();
   if (is_fuller_than(1)) {
-    drop_rare_steps();
+    // Only steps that count can show that they are not rare.
+    if (!counted_hops_.empty()) drop_rare_steps();
     if (steps_.size() == 1 || is_fuller_than(0.75)) clear();
   } else {
     gather_hot_steps();
@@ -84,7 +86,6 @@ void Memo::tidy() {
   tidied_at_ = trace_bytes_;
 }
 
-// Only steps that count can show that they are not rare.
 void Memo::drop_rare_steps() {
   LargeVector<Rank> kept;
   for (std::uint32_t step = 1; step < steps_.size(); ++step) {
@@ -148,6 +149,7 @@ void Memo::swap_steps(std::uint32_t hot, std::uint32_t cold) {
 
 void Memo::clear() {
   move_counts_to_hops();
+  phrases_.clear();
   steps_ = LargeVector<Step>(1);
   trails_ = LargeVector<StepTrail>(1);
   items_ = LargeVector<Item>(item_copy_block);
@@ -185,14 +187,6 @@ std::uint32_t& Memo::link_to(std::uint32_t step, const StepKey& key) {
   return *slot;
 }
 
-void Memo::charge_new_step() {
-  debt_ += step_price;
-  if (debt_ < most_debt) return;
-  debt_ = 0;
-  rest_until_ = trace_bytes_ + rest_bytes_;
-  rest_bytes_ = std::min(2 * rest_bytes_, most_rest_bytes);
-}
-
 void Memo::keep_calls(Step& step, const Walk& walk) {
   const auto calls = std::span(walk.calls).last(std::min(walk.calls.size(), ReturnStack::depth));
   if (calls.size() <= step.calls.size()) {
@@ -208,7 +202,7 @@ void Memo::keep_calls(Step& step, const Walk& walk) {
 Step& Memo::add_step(const StepKey& key, const Walk& walk, std::size_t first_item,
                      std::size_t item_count) {
   if (steps_.size() == step_counts_.size()) grow_index();
-  charge_new_step();
+  thrift_.charge_miss();
   const bool returns = walk.need == Need::return_address;
   Step& step = steps_.emplace_back();
   step.key = key;
@@ -257,6 +251,12 @@ Step& Memo::add_for_counting(const StepKey& key, const Walk& walk) {
   return add_step(key, walk, first, count);
 }
 
+void Memo::add_phrase(const Phrase& phrase, std::size_t size,
+                      std::span<const std::uint32_t> steps) {
+  phrases_.add(phrase, size, steps);
+  is_untidy_ = is_untidy_ || phrases_.is_full();
+}
+
 unsigned Memo::count_with(const StepKey& key) {
   unsigned count = 0;
   for (std::uint32_t step = buckets_[index().bucket_of(key)]; step != 0; step = steps_[step].chain)
@@ -273,17 +273,20 @@ void Memo::change_stack(const Step& step, ReturnStack& returns) const {
 }
 
 void Memo::note_trace_bytes(std::size_t bytes) {
-  if (is_useful()) debt_ = std::max(debt_ - static_cast<std::int64_t>(bytes), -most_credit);
-  if (debt_ == -most_credit) rest_bytes_ = least_rest_bytes;
+  thrift_.note_trace_bytes(bytes);
+  phrases_.note_trace_bytes(bytes);
   trace_bytes_ += bytes;
   const std::uint64_t period = std::max(steps_.size() * gather_bytes_per_step,
                                         std::min(trace_bytes_ / 4, longest_gather_period));
-  if (steps_.size() >= least_gathered_steps && trace_bytes_ - tidied_at_ > period)
+  // Gathering would drop the phrases, which save more.
+  if (steps_.size() >= least_gathered_steps && trace_bytes_ - tidied_at_ > period &&
+      (phrases_.is_empty() || !phrases_.is_useful()))
     is_untidy_ = true;
   if (trace_bytes_ - counted_from_ > bytes_per_count_flush) move_counts_to_hops();
 }
 
 void Memo::move_counts_to_hops() {
+  phrases_.move_counts_to(step_counts_);
   take_nonzero(std::span(step_counts_), steps_.size(),
                [&](std::size_t step, std::uint64_t executions) {
                  const StepTrail& trail = trails_[step];

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "flow/phrase_book.h"
 #include "flow/return_stack.h"
 #include "flow/stamped_stretch.h"
 #include "flow/step.h"
@@ -27,10 +28,10 @@ class Memo {
   }
 
   // False while new steps come so fast that plain walking is quicker.
-  bool is_useful() const { return max_steps_ != 0 && trace_bytes_ >= rest_until_; }
+  bool is_useful() const { return max_steps_ != 0 && !thrift_.is_resting(); }
   // Whether the steps that run often are too many for the CPU's nearer caches.
   bool is_vast() const { return is_vast_; }
-  // An untidy memo takes no step before tidy(), which makes all steps and places invalid.
+  // An untidy memo takes no step before tidy(), which makes all steps, phrases and places invalid.
   bool is_untidy() const { return is_untidy_; }
   void tidy();
 
@@ -41,6 +42,9 @@ class Memo {
   Step& add_for_counting(const StepKey& key, const Walk& walk);
   // How many steps have this key. They differ in their guards.
   unsigned count_with(const StepKey& key);
+
+  PhraseBook& phrases() { return phrases_; }
+  void add_phrase(const Phrase& phrase, std::size_t size, std::span<const std::uint32_t> steps);
 
   std::span<const Item> items_of(std::size_t step) const {
     return {&items_[trails_[step].first_item], trails_[step].item_count};
@@ -69,7 +73,6 @@ class Memo {
   std::uint32_t& link_to(std::uint32_t step, const StepKey& key);
   void fill_buckets(std::size_t count);
   void grow_index();
-  void charge_new_step();
 
   HopTable& hops_;
   std::size_t max_steps_;
@@ -88,13 +91,12 @@ class Memo {
   LargeVector<std::uint32_t> step_counts_;
 
   std::uint64_t trace_bytes_ = 0;
-  std::uint64_t counted_from_ = 0;  // these three are values of `trace_bytes_`
-  std::uint64_t rest_until_ = 0;
+  std::uint64_t counted_from_ = 0;  // these two are values of `trace_bytes_`
   std::uint64_t tidied_at_ = 0;
   bool is_untidy_ = false;
   bool is_vast_ = false;
-  std::int64_t debt_ = 0;  // in bytes of trace
-  std::uint64_t rest_bytes_;
+  Thrift thrift_;
+  PhraseBook phrases_;
 };
 
 }  // namespace hwtrace::flow

@@ -36,7 +36,8 @@ StreamPart slice_of(const recording::Stream& stream, const StreamPart& part, std
 class PtCounter::Share {
  public:
   Share(PtCounter& owner, const recording::Stream& stream, const StreamPart& part, CountSink& sink)
-      : decoder_({owner.scene_, stream, part, owner.selection_, 0, owner.resume_, false, true},
+      : decoder_({owner.scene_, stream, part, owner.selection_, 0, owner.resume_, false, true,
+                  owner.phrasing_},
                  owner.knowledge_, gaps_) {
     gaps_.set_output(sink);
   }

@@ -15,6 +15,9 @@ class PtCounter {
   // Gives `sink` the gaps, in no order.
   void count(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
 
+  // For the counts from now on, which must be of streams with no times.
+  void set_phrasing(Phrasing phrasing) { phrasing_ = phrasing; }
+
   // The same in one sweep of `width` decoders, whether that is faster or not.
   void count_side_by_side(const recording::Stream& stream, const StreamPart& part,
                           std::size_t width, CountSink& sink);
@@ -33,6 +36,7 @@ class PtCounter {
   const Selection& selection_;
   Resume resume_;
   PtKnowledge& knowledge_;
+  Phrasing phrasing_ = Phrasing::never;
 
   std::map<std::size_t, std::vector<Nanoseconds>> change_times_;  // by stream
 };

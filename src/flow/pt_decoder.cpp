@@ -120,6 +120,15 @@ std::uint64_t PtDecoder::time_unneeded_until() {
   return quiet_until_;
 }
 
+void PtDecoder::lex(pt::Lexer::Request request) {
+  BatchCursor& cursor = follower_.cursor();
+  request.carried = batch_.outcomes_at(cursor.outcome, cursor.outcomes_due());
+  batch_has_time_ = request.with_time;
+  lexer_.next(request, batch_);
+  cursor = {&batch_, batch_.tokens.data(), 0};
+  next_stretch_ = cursor.token;
+}
+
 bool PtDecoder::next_batch() {
   if (lexer_.at_end()) {
     if (next_loss_ == task_.stream.losses.size()) return false;
@@ -128,9 +137,7 @@ bool PtDecoder::next_batch() {
     seek(pt::find_psb(trace_, range_end_));
     return true;
   }
-  BatchCursor& cursor = follower_.cursor();
-  pt::Lexer::Request request{.limit = range_end_,
-                             .carried = batch_.outcomes_at(cursor.outcome, cursor.outcomes_due())};
+  pt::Lexer::Request request{.limit = range_end_};
   if (const std::uint64_t quiet = time_unneeded_until(); quiet > lexer_.offset()) {
     request.limit = std::min(range_end_, quiet);
     request.with_time = false;
@@ -139,10 +146,7 @@ bool PtDecoder::next_batch() {
     // Once it has the time from there, it can probably do without timing packets.
     request.limit = std::min(range_end_, first_psb_ + usual_psb_plus_bytes);
   }
-  batch_has_time_ = request.with_time;
-  lexer_.next(request, batch_);
-  cursor = {&batch_, batch_.tokens.data(), 0};
-  next_stretch_ = cursor.token;
+  lex(request);
   follower_.note_trace_bytes(lexer_.offset() - batch_.offset);
   return true;
 }
@@ -290,9 +294,16 @@ void PtDecoder::take_stamped_steps() {
   cursor.token = token;
 }
 
+inline bool PtDecoder::wants_phrases() {
+  return task_.phrasing != Phrasing::never && follower_.cursor().token->kind == PacketKind::pad &&
+         !has_outcomes_to_take() && !lexer_.at_end() && follower_.defers_calls() &&
+         (task_.phrasing == Phrasing::always || (memo_.is_useful() && memo_.phrases().is_useful()));
+}
+
 [[gnu::always_inline]] inline void PtDecoder::go_on() {
   keep_up_with_time();
   if (rules_.is_plain()) follower_.take_steps();
+  if (wants_phrases()) return take_phrases();
   is_at_dense_stamps() ? take_stamped_steps() : step_without_memo();
 }
 

@@ -8,6 +8,9 @@
 
 namespace hwtrace::flow {
 
+// Whether a count with no times may use the PhraseBook.
+enum class Phrasing : std::uint8_t { never, if_useful, always };
+
 // Decodes a part of an Intel PT stream: it feeds the lexer's batches to the rules, keeps the
 // time, and switches context and code when the time comes.
 class PtDecoder final : public StreamDecoder {
@@ -21,6 +24,7 @@ class PtDecoder final : public StreamDecoder {
     Resume resume = Resume::at_next_address;
     bool with_time = true;
     bool counting = false;  // count hops in the memo, and give the sink only events
+    Phrasing phrasing = Phrasing::never;
   };
 
   PtDecoder(const Task& task, PtKnowledge& knowledge, Sink& sink);
@@ -46,7 +50,11 @@ class PtDecoder final : public StreamDecoder {
  private:
   void seek(std::uint64_t psb);
   std::uint64_t time_unneeded_until();
+  void lex(pt::Lexer::Request request);
   bool next_batch();
+  bool wants_phrases();
+  Bytes bytes_for_phrases();
+  void take_phrases();
   void take_token();
   void take_psb_state();
   void take_tokens();
@@ -76,7 +84,7 @@ class PtDecoder final : public StreamDecoder {
   bool batch_has_time_ = true;
   StampedStretch stretch_;
   const pt::Token* next_stretch_ = nullptr;  // none begins before it
-  const Memo& memo_;
+  Memo& memo_;
 
   std::uint64_t range_end_ = 0;  // where the lexer stops: at a loss, or the end of the stream
   std::size_t next_loss_ = 0;

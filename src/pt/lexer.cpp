@@ -19,6 +19,17 @@ void Lexer::seek(std::uint64_t offset, std::uint64_t end) {
   parser_.reset();
 }
 
+void Lexer::go_on_after(std::uint64_t offset, Address target) {
+  seek(offset, end_);
+  last_ip_ = target;
+}
+
+void Lexer::end_batch_after(const Token& tip, Batch& batch) {
+  const std::size_t size = tip.offset + tip.size;
+  go_on_after(batch.offset + size, tip.value);
+  Batch::end_tokens(&batch.tokens[&tip - batch.tokens.data() + 1], size, tip.outcomes_before);
+}
+
 void Lexer::next(const Request& request, Batch& batch) {
   batch.offset = offset_;
   const Bytes ahead = trace_.contiguous_at(offset_);

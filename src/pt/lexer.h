@@ -111,6 +111,13 @@ class Lexer {
   std::uint64_t offset() const { return offset_; }
   bool at_end() const { return offset_ >= end_; }
 
+  // Whether it is in the state that a TIP to `target` leaves.
+  bool is_as_after(Address target) const { return last_ip_ == target && !parser_.in_block(); }
+  // Goes on from that state at `offset`.
+  void go_on_after(std::uint64_t offset, Address target);
+  // Takes back what comes after `tip`, a TIP or TIP.PGE with an address in the last batch.
+  void end_batch_after(const Token& tip, Batch& batch);
+
   // After an `invalid` token the lexer is at its end.
   void next(const Request& request, Batch& batch);
 

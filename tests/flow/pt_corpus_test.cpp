@@ -41,6 +41,18 @@ TEST_P(HardwareTrace, HasTheEdgesOfLibiptsInstructionList) {
   EXPECT_EQ(count_edges(scene, {}, 3000), expected.edges);
 }
 
+TEST_P(HardwareTrace, HasThoseEdgesEachTimeThatAWarmDecoderCountsIt) {
+  const flow::Scene scene = open();
+  const EdgeCounts expected = decode_with_libipt(scene).edges;
+  flow::Decoder decoder(scene, {});
+  for (int round = 0; round < 6; ++round) {
+    EdgeCounter sink;
+    decoder.count(scene.recording().streams.front(), sink);
+    decoder.flush_counts(sink);
+    EXPECT_EQ(sink.edges, expected) << "round " << round;
+  }
+}
+
 TEST_P(HardwareTrace, ListsThePacketsThatLibiptCounts) {
   const std::string command = "hwtrace packets " + shell_quoted(file("trace.pt").string());
   const Workspace workspace;

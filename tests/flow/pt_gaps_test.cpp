@@ -16,8 +16,8 @@ using testing::IsEmpty;
 using Packets = std::vector<pt::Packet>;
 
 // 1000 nop; 1001 jz 1000; 1003 call 100a; 1008 jmp rax; 100a ret; 100b jmp 100b
-constexpr std::array<std::uint8_t, 13> program = {0x90, 0x74, 0xfd, 0xe8, 2,    0,   0,
-                                                  0,    0xff, 0xe0, 0xc3, 0xeb, 0xfe};
+constexpr std::array<std::uint8_t, 13> small_program = {0x90, 0x74, 0xfd, 0xe8, 2,    0,   0,
+                                                        0,    0xff, 0xe0, 0xc3, 0xeb, 0xfe};
 
 pt::Packet tnt(std::string_view outcomes) {
   pt::Packet packet{.kind = PacketKind::tnt8, .extra = static_cast<std::uint32_t>(outcomes.size())};
@@ -40,7 +40,7 @@ std::vector<std::uint8_t> trace_from(Address start, const Packets& rest) {
 }
 
 flow::Scene scene_of(const recording::Stream& stream) {
-  return {{.streams = {stream}}, {.memory = {{0x1000, program}}}};
+  return {{.streams = {stream}}, {.memory = {{0x1000, small_program}}}};
 }
 
 struct Decoded {

@@ -1,46 +1,10 @@
 #include <gtest/gtest.h>
 
-#include "flow/pt_counter.h"
-#include "flow/sweep.h"
+#include "counter.h"
 #include "random_run.h"
 
 namespace hwtrace::test {
 namespace {
-
-constexpr std::size_t ample_memo_bytes = 64 << 20;
-constexpr std::size_t scant_memo_bytes = 64 << 10;  // 256 steps
-
-struct Counter {
-  Counter(const flow::Scene& scene, std::size_t memo_bytes)
-      : stream(scene.recording().streams.front()),
-        knowledge(store, memo_bytes),
-        counter(scene, all, flow::Resume::at_next_address, knowledge) {}
-
-  void count(bool side_by_side) {
-    const flow::StreamPart whole{0, 0, stream.bytes.size()};
-    side_by_side
-        ? counter.count_side_by_side(stream, whole, flow::sweep_width(knowledge.memo()), sink)
-        : counter.count(stream, whole, sink);
-  }
-
-  EdgeCounts edges() {
-    knowledge.flush_counts(sink);
-    return sink.edges;
-  }
-
-  const recording::Stream& stream;
-  const Selection all;
-  flow::BlockStore store;
-  flow::PtKnowledge knowledge;
-  flow::PtCounter counter;
-  EdgeCounter sink;
-};
-
-EdgeCounts count_with(const flow::Scene& scene, std::size_t memo_bytes, bool side_by_side) {
-  Counter counter(scene, memo_bytes);
-  counter.count(side_by_side);
-  return counter.edges();
-}
 
 TEST(Sweep, CountsWhatRanEvenIfTheMemoFillsAgainAndAgain) {
   const Workspace workspace;

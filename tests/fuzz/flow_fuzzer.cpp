@@ -60,6 +60,23 @@ Digest count_side_by_side(const flow::Scene& scene, std::size_t memo_bytes) {
   return digest;
 }
 
+// The second count, which finds the phrases of the first.
+Digest count_by_phrases(const flow::Scene& scene) {
+  Digest digest;
+  flow::BlockStore store;
+  flow::PtKnowledge knowledge(store, 1 << 20);
+  const Selection all;
+  flow::PtCounter counter(scene, all, flow::Resume::at_next_address, knowledge);
+  counter.set_phrasing(flow::Phrasing::always);
+  const recording::Stream& stream = scene.recording().streams.front();
+  for (int round = 0; round < 2; ++round) {
+    digest = {};
+    counter.count(stream, {0, 0, stream.bytes.size()}, digest);
+    knowledge.flush_counts(digest);
+  }
+  return digest;
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -81,6 +98,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const Digest plain = decode_both_ways(scene, false);
   if (fast.flow != plain.flow || fast.arrivals != plain.arrivals) std::abort();
   if (fast.counted_runs != plain.counted_runs || fast.runs != fast.counted_runs) std::abort();
+  const Digest phrased = count_by_phrases(scene);
+  if (phrased.counted_runs != plain.counted_runs || phrased.arrivals != plain.arrivals)
+    std::abort();
   const Digest swept = count_side_by_side(scene, 64 << 10);
   const Digest walked = count_side_by_side(scene, 0);
   if (swept.counted_runs != walked.counted_runs || swept.arrivals != walked.arrivals) std::abort();

@@ -32,7 +32,7 @@ const std::vector<std::uint8_t> host_code = {
     0xeb, 0xe8,              // 16 jmp spin; the transition is over
     0xc3};                   // 18 leaf: ret
 
-constexpr Address guest = 0x500000;
+constexpr Address guest_start = 0x500000;
 const std::vector<std::uint8_t> guest_code = {0xa8, 0x01,   // 0 test al, 1
                                               0x74, 0x01,   // 2 jz 5
                                               0x90,         // 4 nop
@@ -60,9 +60,9 @@ class Cpu final : public Source {
     add_process({machine, 101}, 0, host, host_code);
     if (mode_ == KvmMode::system) {
       recorder_.add({0, {machine, 101}, sideband::VirtualCpu{machine, 0}});
-      add_process({7, 7, machine, 0}, 0, guest, guest_code);
+      add_process({7, 7, machine, 0}, 0, guest_start, guest_code);
     } else {
-      add_process({7, 7}, 1, guest, guest_code);
+      add_process({7, 7}, 1, guest_start, guest_code);
     }
     for (const std::int32_t cpu : {0, 1}) buffers_[cpu] = &recorder_.open_buffer({.cpu = cpu});
   }
@@ -111,12 +111,12 @@ class Cpu final : public Source {
   }
 
   void run_guest() {
-    vmx_.enter(0x9000, {guest, shared_cr3});
+    vmx_.enter(0x9000, {guest_start, shared_cr3});
     in_guest_ = true;
-    step(guest);
-    if (step(guest + 2)) vmx_.current().outcome(exit_ % 2 == 0);
-    if (exit_ % 2 == 1) step(guest + 4);
-    vmx_.exit(guest + 5, {host + 0x11, shared_cr3});
+    step(guest_start);
+    if (step(guest_start + 2)) vmx_.current().outcome(exit_ % 2 == 0);
+    if (exit_ % 2 == 1) step(guest_start + 4);
+    vmx_.exit(guest_start + 5, {host + 0x11, shared_cr3});
     in_guest_ = false;
     guest_unit_.flush();
   }
@@ -194,7 +194,7 @@ TEST_P(KvmModes, KeepBothFlowsWholeAndApart) {
   for (const Address offset : {0x0, 0x2, 0x4, 0x9, 0xe, 0x11, 0x16, 0x18}) {
     EXPECT_TRUE(truth.filled_at.contains(host + offset)) << offset;
   }
-  EXPECT_EQ(truth.filled_at.contains(guest + 2), shared);
+  EXPECT_EQ(truth.filled_at.contains(guest_start + 2), shared);
   for (const Address offset : {0x9, 0xe, 0x11, 0x18}) {
     EXPECT_TRUE(truth.snapshots_at.contains(host + offset)) << offset;
   }
@@ -214,7 +214,7 @@ TEST(HostGuestMode, EntryFailsWhileTheHostTraces) {
   pt::Unit guest_unit({}, [](Bytes) {});
   pt::VmxUnit vmx(host_unit, guest_unit);
   vmx.start_host(host);
-  EXPECT_THROW(vmx.enter(0x9000, {guest}), Error);
+  EXPECT_THROW(vmx.enter(0x9000, {guest_start}), Error);
 }
 
 TEST(HostGuestMode, StartAndStopInATransitionWaitForItsEnd) {
