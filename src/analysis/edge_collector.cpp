@@ -1,9 +1,11 @@
 #include "analysis/edge_collector.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "analysis/afl_map.h"
+#include "base/number_map.h"
 
 namespace hwtrace::analysis {
 namespace {
@@ -30,22 +32,39 @@ void EdgeCollector::on_gap(const Event& gap, const flow::Context&) {
   const flow::Block& block = *hop.block;
   const Address target = hop.target;
   if (!flow::makes_edges(block.kind)) return not_an_edge;
-  const auto [entry, is_new] = edge_of_ends_.try_emplace({block.last, target}, edges_.size());
-  if (is_new) {
-    edges_.push_back({block.last, target,
-                      afl_hash(block.mapping->module_address(block.last),
-                               target_mapping.module_address(target))});
+  const std::uint32_t hash =
+      afl_hash(block.mapping->module_address(block.last), target_mapping.module_address(target));
+  std::uint32_t& slot = slot_of(block.last, target);
+  if (slot == unseen_hop) {
+    slot = first_edge + edges_.size();
+    edges_.push_back({block.last, target, hash});
+    listed_.emplace_back();
   }
-  return first_edge + entry->second;
+  return slot;
+}
+
+// Where that edge's number is, or belongs.
+std::uint32_t& EdgeCollector::slot_of(Address from, Address to) {
+  for (std::size_t at = NumberHash()(std::pair(from, to));; ++at) {
+    std::uint32_t& slot = edges_by_ends_[at & (edges_by_ends_.size() - 1)];
+    if (slot == unseen_hop ||
+        (edges_[slot - first_edge].from == from && edges_[slot - first_edge].to == to))
+      return slot;
+  }
+}
+
+void EdgeCollector::make_room_for(std::size_t edge_count) {
+  make_room(edges_, edge_count);
+  make_room(listed_, edge_count);
+  if (edges_by_ends_.size() >= 2 * edge_count) return;
+  edges_by_ends_.assign(std::bit_ceil(2 * edge_count), unseen_hop);
+  for (std::uint32_t number = first_edge; const Edge& edge : edges_)
+    slot_of(edge.from, edge.to) = number++;
 }
 
 [[gnu::flatten]] void EdgeCollector::on_counts(flow::HopTable& hops) {
-  if (edges_.empty()) {
-    edge_of_ends_.reserve(hops.size());
-    edges_.reserve(hops.size());
-  }
   edge_of_hop_.resize(std::max(edge_of_hop_.size(), hops.size()));
-  listed_.resize(std::max(listed_.size(), listed_count_ + hops.size()));
+  make_room_for(edges_.size() + hops.size());
   // Copies, since the stores below could change the members for all that the compiler knows.
   const std::span<std::uint8_t> afl_map = afl_map_;
   const std::uint64_t round = round_;

@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "base/number_map.h"
 #include "flow/hop_table.h"
 #include "hwtrace/decoder.h"
 
@@ -34,15 +33,17 @@ class EdgeCollector final : public flow::CountSink {
   };
 
   std::uint32_t add_edge(const flow::Hop& hop, const image::Mapping& target_mapping);
+  std::uint32_t& slot_of(Address from, Address to);
+  void make_room_for(std::size_t edge_count);
 
   // Blocks overlap, so several hops can be one edge.
   std::vector<std::uint32_t> edge_of_hop_;
-  NumberMap<std::pair<Address, Address>, std::uint32_t> edge_of_ends_;
-  std::vector<Edge> edges_;
+  std::vector<std::uint32_t> edges_by_ends_;  // a hash table that is small for holding no keys
+  LargeVector<Edge> edges_;
 
   std::uint64_t round_ = 1;
   std::span<std::uint8_t> afl_map_;
-  std::vector<EdgeCount> listed_;
+  LargeVector<EdgeCount> listed_;
   std::size_t listed_count_ = 0;
   std::uint64_t gap_count_ = 0;
   Event first_gap_;

@@ -45,4 +45,12 @@ template <typename T>
   items.reserve(size <= most_small ? std::clamp(2 * size, most_small / 128, most_small) : 8 * size);
 }
 
+// For arrays that grow together: gives each `size` items, and some hundred more for those to come.
+template <typename... T>
+void resize_ahead(std::size_t size, LargeVector<T>&... arrays) {
+  constexpr std::size_t stride = 256;
+  size += stride - size % stride;
+  ((make_room(arrays, size), arrays.resize(size)), ...);
+}
+
 }  // namespace hwtrace

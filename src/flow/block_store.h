@@ -14,8 +14,8 @@ class BlockStore {
   template <typename T = Block>
   T* new_block(Address start, Bytes sizes, BranchKind kind, Isa isa,
                const image::Mapping* mapping) {
-    T* block = new (allocator_.allocate_object<T>()) T;
-    auto* kept = allocator_.allocate_object<std::uint8_t>(sizes.size());
+    T* block = new (arena_.allocate(sizeof(T) + sizes.size(), alignof(T))) T;
+    auto* kept = reinterpret_cast<std::uint8_t*>(block + 1);
     Address end = start;
     for (std::size_t i = 0; i < sizes.size(); ++i) end += kept[i] = sizes[i];
     static_cast<Block&>(*block) = {.start = start,
@@ -31,14 +31,13 @@ class BlockStore {
   }
 
   Hop* new_hop(const Block* block, Address target, bool taken) {
-    return allocator_.new_object<Hop>(Hop{block, target, hop_count_++, taken});
+    return new (arena_.allocate(sizeof(Hop), alignof(Hop))) Hop{block, target, hop_count_++, taken};
   }
 
  private:
   static constexpr std::size_t first_arena_bytes = 32 << 10;
 
   std::pmr::monotonic_buffer_resource arena_{first_arena_bytes, large_pages()};
-  std::pmr::polymorphic_allocator<> allocator_{&arena_};
   std::uint32_t block_count_ = 0;
   std::uint32_t hop_count_ = 0;
 };

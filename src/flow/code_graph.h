@@ -59,7 +59,9 @@ class CodeGraph {
 
   // Makes all references into the graph invalid.
   NodeId add(const PtBlock& block) {
-    Exits& exits = append(exits_);
+    const NodeId node = size_++;
+    if (node >= blocks_.size()) grow();
+    Exits& exits = exits_[node];
     if (has_told_exit(block.kind)) {
       exits.told = {no_exit, no_address};
     } else {
@@ -67,11 +69,10 @@ class CodeGraph {
     }
     // A call to the next instruction only reads the IP, and the CPU leaves it off its return stack.
     const bool reads_ip = block.kind == BranchKind::call && block.target == block.end;
-    append(kinds_) = reads_ip ? BranchKind::jump : block.kind;
-    append(returns_);
-    append(extents_) = {block.start, static_cast<std::uint16_t>(block.end - block.start)};
-    append(blocks_) = &block;
-    return blocks_.size() - 1;
+    kinds_[node] = reads_ip ? BranchKind::jump : block.kind;
+    extents_[node] = {block.start, static_cast<std::uint16_t>(block.end - block.start)};
+    blocks_[node] = &block;
+    return node;
   }
   // For a block whose code has changed. It closes the exits that lead there.
   void drop(NodeId node) { kinds_[node] = dropped; }
@@ -87,12 +88,11 @@ class CodeGraph {
  private:
   static constexpr auto dropped = static_cast<BranchKind>(0xff);
 
-  template <typename T>
-  static T& append(LargeVector<T>& items) {
-    make_room(items, items.size() + 1);
-    return items.emplace_back();
+  [[gnu::noinline]] void grow() {
+    resize_ahead(size_, exits_, kinds_, extents_, returns_, blocks_);
   }
 
+  NodeId size_ = 1;
   // Each begins with an entry for no_node.
   LargeVector<Exits> exits_ = {Exits()};
   LargeVector<BranchKind> kinds_ = {dropped};

@@ -26,7 +26,11 @@ struct HopCount {
 // own, so that the code of a large program still fits the CPU's caches.
 class HopTable {
  public:
-  void add(const Hop& hop);
+  void add(const Hop& hop) {
+    size_ = std::max<std::size_t>(size_, hop.id + 1);
+    if (size_ >= hops_.size()) grow();
+    hops_[hop.id] = &hop;
+  }
   const Hop& operator[](HopId id) const { return *hops_[id]; }
   // One more than the highest number.
   std::size_t size() const { return size_; }
@@ -50,6 +54,10 @@ class HopTable {
   }
 
  private:
+  [[gnu::noinline]] void grow() {
+    resize_ahead(size_, hops_, target_mappings_, executions_, cuts_);
+  }
+
   std::size_t size_ = 0;
   LargeVector<const Hop*> hops_;
   LargeVector<const image::Mapping*> target_mappings_;

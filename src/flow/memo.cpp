@@ -65,20 +65,20 @@ Memo::Memo(HopTable& hops, std::size_t budget_bytes)
   clear();
 }
 
-bool Memo::is_fuller_than(double share) const {
+inline bool Memo::is_fuller_than(unsigned quarters) const {
   const std::size_t item_bytes =
       (items_.size() + 2 * max_step_hops) * sizeof(Item) + long_calls_.size() * sizeof(NodeId) +
-      moments_.size() * sizeof(Moment) + counted_hops_.size() * sizeof(counted_hops_[0]);
-  return steps_.size() >= share * max_steps_ || item_bytes > share * max_item_bytes_;
+      moments_.size() * sizeof(Moment) + counted_hop_count_ * sizeof(counted_hops_[0]);
+  return 4 * steps_.size() >= quarters * max_steps_ || 4 * item_bytes > quarters * max_item_bytes_;
 }
 
 void Memo::tidy() {
   phrases_.move_counts_to(step_counts_);
   phrases_.clear();
-  if (is_fuller_than(1)) {
+  if (is_full()) {
     // Only steps that count can show that they are not rare.
-    if (!counted_hops_.empty()) drop_rare_steps();
-    if (steps_.size() == 1 || is_fuller_than(0.75)) clear();
+    if (counted_hop_count_ != 0) drop_rare_steps();
+    if (steps_.size() == 1 || is_fuller_than(3)) clear();
   } else {
     gather_hot_steps();
   }
@@ -110,7 +110,7 @@ void Memo::drop_rare_steps() {
                  trail.item_count * sizeof(counted_hops_[0]));
     trail.first_item = std::exchange(hop_count, hop_count + trail.item_count);
   }
-  counted_hops_.resize(hop_count);
+  counted_hop_count_ = hop_count;
   fill_buckets(buckets_.size());
 }
 
@@ -156,8 +156,8 @@ void Memo::clear() {
   moments_ = LargeVector<Moment>();
   for (auto* numbers : {&counted_hops_, &buckets_, &step_counts_})
     *numbers = LargeVector<std::uint32_t>();
+  counted_hop_count_ = 0;
   long_calls_.clear();
-
   grow_index();
 }
 
@@ -220,7 +220,7 @@ Step& Memo::add_step(const StepKey& key, const Walk& walk, std::size_t first_ite
                      .is_cut = walk.need == Need::enable});
 
   link_to(0, key) = steps_.size() - 1;
-  is_untidy_ = is_untidy_ || is_fuller_than(1);
+  is_untidy_ = is_untidy_ || is_full();
   return step;
 }
 
@@ -238,16 +238,15 @@ Step& Memo::add(const StepKey& key, const Walk& walk, std::span<const Item> item
 }
 
 Step& Memo::add_for_counting(const StepKey& key, const Walk& walk) {
-  std::array<std::uint32_t, max_step_hops> hops;
+  const std::size_t first = counted_hop_count_;
   std::size_t count = walk.hops.size();
+  if (first + count >= counted_hops_.size()) resize_ahead(first + count, counted_hops_);
   if (walk.outcomes_used <= StepKey::few) {
-    std::ranges::transform(walk.hops, hops.begin(), [](HopId hop) { return hop + once; });
+    std::ranges::transform(walk.hops, &counted_hops_[first], [](HopId hop) { return hop + once; });
   } else {
-    count = merge_repeats(walk.hops, hops.data());
+    count = merge_repeats(walk.hops, &counted_hops_[first]);
   }
-  const std::size_t first = counted_hops_.size();
-  make_room(counted_hops_, first + count);
-  counted_hops_.insert(counted_hops_.end(), hops.begin(), hops.begin() + count);
+  counted_hop_count_ += count;
   return add_step(key, walk, first, count);
 }
 

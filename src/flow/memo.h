@@ -64,7 +64,8 @@ class Memo {
   Step& add_step(const StepKey& key, const Walk& walk, std::size_t first_item,
                  std::size_t item_count);
   void keep_calls(Step& step, const Walk& walk);
-  bool is_fuller_than(double share) const;
+  bool is_fuller_than(unsigned quarters) const;
+  bool is_full() const { return is_fuller_than(4); }
 
   void drop_rare_steps();
   void gather_hot_steps();
@@ -87,6 +88,7 @@ class Memo {
   LargeVector<Item> items_;
   LargeVector<Moment> moments_;              // of the items, up to the last that has one
   LargeVector<std::uint32_t> counted_hops_;  // in place of items, for steps that count
+  std::size_t counted_hop_count_ = 0;
   std::vector<NodeId> long_calls_;
   LargeVector<std::uint32_t> step_counts_;
 

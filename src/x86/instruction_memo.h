@@ -18,15 +18,7 @@ class InstructionMemo {
     const std::uint64_t facts = find(load<std::uint32_t>(code.data()));
     if (facts > most_facts) [[unlikely]]
       return learn(code, address);
-    const auto size = static_cast<std::uint8_t>(facts & 15);
-    Instruction instruction{DecodeStatus::ok, size, static_cast<BranchKind>(facts >> 8 & 0xff)};
-    if (const unsigned offset_size = facts >> 4 & 15) {
-      const std::uint8_t* offset = &code[size - offset_size];
-      instruction.target =
-          address + size +
-          (offset_size == 1 ? load<std::int8_t>(offset) : load<std::int32_t>(offset));
-    }
-    return instruction;
+    return instruction_of(facts, code, address);
   }
 
  private:
@@ -41,6 +33,18 @@ class InstructionMemo {
   }
   static std::size_t slot_of(std::uint64_t head, unsigned bytes) {
     return (head & low_bits(8 * bytes)) * 0x9e3779b97f4a7c15 >> (64 - slot_bits);
+  }
+
+  static Instruction instruction_of(std::uint64_t facts, Bytes code, Address address) {
+    const auto size = static_cast<std::uint8_t>(facts & 15);
+    Instruction instruction{DecodeStatus::ok, size, static_cast<BranchKind>(facts >> 8 & 0xff)};
+    if (const unsigned offset_size = facts >> 4 & 15) {
+      const std::uint8_t* offset = &code[size - offset_size];
+      instruction.target =
+          address + size +
+          (offset_size == 1 ? load<std::int8_t>(offset) : load<std::int32_t>(offset));
+    }
+    return instruction;
   }
 
   // Of the instruction whose first four bytes are `head`; more than `most_facts` if it is unknown.

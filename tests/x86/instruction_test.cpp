@@ -90,6 +90,29 @@ TEST(Instruction, TellsCutBytesFromUnknownOnes) {
   EXPECT_EQ(disassemble(text_bytes("\xeb\xfe"), 0x40abc, Isa::x86_64), "jmp 0x40abc");
 }
 
+auto facts_of(const Instruction& it) {
+  return std::tuple(it.status, it.size, it.kind, it.target, it.writes_cr3, it.is_ptwrite);
+}
+
+TEST(InstructionMemo, TakesNoOpcodeOrModRmForOneThatDiffers) {
+  for (const Isa isa : {Isa::x86_64, Isa::x86_32}) {
+    for (const std::string_view prefix : {"", "\x0f", "\x41", "\x4c", "\x4b\x0f"}) {
+      for (const unsigned order : {0x0000, 0xffff}) {
+        InstructionMemo memo(isa);
+        std::array<std::uint8_t, max_instruction_size> code{};
+        code.fill(order == 0 ? 0x25 : 0x24);
+        std::ranges::copy(prefix, code.begin());
+        for (unsigned pair = 0; pair <= 0xffff; ++pair) {
+          code[prefix.size()] = (pair ^ order) >> 8;
+          code[prefix.size() + 1] = pair ^ order;
+          ASSERT_EQ(facts_of(memo.decode(code, 0x1000)), facts_of(decode(code, 0x1000, isa)))
+              << disassemble(code, 0x1000, isa);
+        }
+      }
+    }
+  }
+}
+
 TEST(InstructionMemo, NeverDiffersFromDecoding) {
   std::mt19937_64 random(1);
   const std::array<std::uint8_t, 20> common = {0x0f, 0x48, 0x66, 0x67, 0xf3, 0x8b, 0xc7,
@@ -101,11 +124,8 @@ TEST(InstructionMemo, NeverDiffersFromDecoding) {
       std::array<std::uint8_t, max_instruction_size> code{};
       for (std::uint8_t& byte : code)
         byte = random() % 2 == 0 ? common[random() % common.size()] : random();
-      const auto facts = [](const Instruction& it) {
-        return std::tuple(it.status, it.size, it.kind, it.target, it.writes_cr3, it.is_ptwrite);
-      };
       const Address address = random() >> 32;
-      ASSERT_EQ(facts(memo.decode(code, address)), facts(decode(code, address, isa)))
+      ASSERT_EQ(facts_of(memo.decode(code, address)), facts_of(decode(code, address, isa)))
           << disassemble(code, address, isa);
     }
   }
