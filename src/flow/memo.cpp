@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t first_capacity = 512;
 constexpr std::size_t most_sparse_capacity = 256 << 10;
+constexpr std::size_t most_fetched_bytes = 512 << 10;
 
 // No step runs more often than there are outcomes and packets: at most 6 for each byte.
 constexpr std::size_t bytes_per_count_flush = std::size_t{1} << 28;
@@ -70,6 +71,18 @@ inline bool Memo::is_fuller_than(unsigned quarters) const {
       (items_.size() + 2 * max_step_hops) * sizeof(Item) + long_calls_.size() * sizeof(NodeId) +
       moments_.size() * sizeof(Moment) + counted_hop_count_ * sizeof(counted_hops_[0]);
   return 4 * steps_.size() >= quarters * max_steps_ || 4 * item_bytes > quarters * max_item_bytes_;
+}
+
+// In order they come many times faster than one by one, as each lookup waits for its own.
+void Memo::fetch_tables(std::size_t trace_bytes) const {
+  const auto [slots, counts] = phrases_.tables();
+  for (const auto table : {std::span(buckets_), std::span(step_counts_), slots, counts}) {
+    if (table.size_bytes() > std::min(2 * trace_bytes, most_fetched_bytes)) continue;
+    // The CPU would drop most of so many prefetches.
+    const volatile std::uint32_t* const numbers = table.data();
+    for (std::size_t i = 0; i < table.size(); i += 64 / sizeof table[0])
+      static_cast<void>(numbers[i]);
+  }
 }
 
 void Memo::tidy() {

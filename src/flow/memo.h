@@ -34,6 +34,8 @@ class Memo {
   // An untidy memo takes no step before tidy(), which makes all steps, phrases and places invalid.
   bool is_untidy() const { return is_untidy_; }
   void tidy();
+  // Before so much trace, if other work has had the CPU's caches since the last.
+  void fetch_tables(std::size_t trace_bytes) const;
 
   // These two make the index and the lists from before invalid.
   // `moments` is null, or has one for each item, counted from the step's start.

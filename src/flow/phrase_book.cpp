@@ -10,10 +10,11 @@ namespace hwtrace::flow {
 namespace {
 
 constexpr std::size_t first_capacity = 512;
-constexpr std::size_t buckets_per_phrase = 2;
+constexpr std::size_t slots_per_phrase = 2;
 constexpr std::size_t prefetch_bytes = 1024;
+constexpr std::uint32_t prefetch_phrases = 6;
 // A search must stay short even if many addresses have the same trace after them.
-constexpr unsigned longest_chain = 16;
+constexpr std::size_t longest_search = 32;
 
 // What can be no phrase stays so, and soon shows it. New phrases pay later, so they get more time.
 constexpr Thrift::Terms stop_terms = {.price = 512,
@@ -27,11 +28,18 @@ constexpr Thrift::Terms new_phrase_terms = {.price = 512,
                                             .least_rest = 16 << 20,
                                             .most_rest = 1 << 30};
 
-// A link is a phrase's number, and below it the phrase's size. With that, the CPU can go on to the
-// next bucket while it still waits for the phrase.
-constexpr unsigned size_bits = 8;
-constexpr std::uint32_t number_in(std::uint32_t link) { return link >> size_bits; }
-constexpr std::uint32_t size_in(std::uint32_t link) { return link & low_bits(size_bits); }
+// A slot has a phrase's number, its size less one, and some bits of its hash. With those, the CPU
+// can go on to the next slot while it still waits for the phrase.
+constexpr unsigned tag_bits = 7;
+constexpr unsigned size_bits = 6;
+constexpr std::size_t most_numbers = 1 << (32 - tag_bits - size_bits);
+
+constexpr std::uint32_t number_in(std::uint32_t slot) { return slot >> (tag_bits + size_bits); }
+constexpr std::uint32_t size_in(std::uint32_t slot) { return (slot & low_bits(size_bits)) + 1; }
+constexpr std::uint32_t tag_in(std::uint32_t slot) {
+  return slot & low_bits(tag_bits) << size_bits;
+}
+constexpr std::uint32_t tag_of(std::uint64_t hash) { return tag_in(hash >> 28); }
 
 std::uint64_t hash_of(const std::uint8_t* window) {
   const auto pair = [window](unsigned first, int turn) {
@@ -52,38 +60,52 @@ bool has_words(const Phrase& phrase, const std::uint8_t* window) {
 }  // namespace
 
 PhraseBook::PhraseBook(std::size_t budget_bytes)
-    : most_phrases_(budget_bytes / 2 / sizeof(Phrase)),
+    : most_phrases_(std::min(budget_bytes / 2 / sizeof(Phrase), most_numbers / 2)),
       stops_(stop_terms),
       news_(new_phrase_terms) {}
 
 HWTRACE_HOT_LOOP PhraseBook::Reader PhraseBook::read(Reader reader, std::uint64_t code) {
   if (is_empty()) return reader;
   const Phrase* const phrases = phrases_.data();
-  const std::uint32_t* const buckets = buckets_.data();
+  const std::uint32_t* const slots = slots_.data();
   std::uint32_t* const counts = counts_.data();
   const unsigned shift = shift_;
+  const std::uint32_t last_number = phrases_.size() - 1;
   auto [ahead, ip, taken] = reader;
   while (ahead.size() >= Phrase::window) {
     // Trace is read once, and should not push the phrases out of the CPU's cache.
     __builtin_prefetch(ahead.data() + prefetch_bytes, 0, 0);
-    std::uint32_t link = buckets[hash_of(ahead.data()) >> shift];
-    for (;;) {
-      const Phrase& phrase = phrases[number_in(link)];
-      if (phrase.from == ip && phrase.code == code && has_words(phrase, ahead.data())) [[likely]]
-        break;
-      link = phrase.chain;
-      if (link == 0) return {ahead, ip, taken};
+    const std::uint64_t hash = hash_of(ahead.data());
+    const auto holds_it = [&, from = ip, window = ahead.data()](std::uint32_t slot) {
+      const Phrase& phrase = phrases[number_in(slot)];
+      return tag_in(slot) == tag_of(hash) && phrase.from == from && phrase.code == code &&
+             has_words(phrase, window);
+    };
+    const std::uint32_t* slot = &slots[hash >> shift];
+    while (__builtin_expect(!holds_it(*slot), 0)) {
+      if (*slot++ == 0) return {ahead, ip, taken};
     }
-    ++counts[number_in(link)];
-    *taken++ = number_in(link) + mark;
-    ip = phrases[number_in(link)].next;
-    ahead = ahead.subspan(size_in(link));
+    const std::uint32_t number = number_in(*slot);
+    ahead = ahead.subspan(size_in(*slot));
+    ip = phrases[number].next;
+    ++counts[number];
+    *taken++ = number + mark;
+    // Phrases tend to come in the order in which they were first seen.
+    const Phrase& later = phrases[std::min(number + prefetch_phrases, last_number)];
+    __builtin_prefetch(&later);
+    __builtin_prefetch(&later.from);
   }
   return {ahead, ip, taken};
 }
 
-std::uint32_t& PhraseBook::bucket_of(const Phrase::Words& words) {
-  return buckets_[hash_of(bytes_of(words).data()) >> shift_];
+// Returns false if there is no free slot near its place.
+bool PhraseBook::index(const Phrase& phrase, std::uint32_t number, std::size_t size) {
+  const std::uint64_t hash = hash_of(bytes_of(phrase.words).data());
+  const auto near = std::span(slots_).subspan(hash >> shift_, longest_search);
+  const auto slot = std::ranges::find(near, 0);
+  if (slot == near.end()) return false;
+  *slot = number << (tag_bits + size_bits) | tag_of(hash) | (size - 1);
+  return true;
 }
 
 void PhraseBook::grow() {
@@ -91,28 +113,24 @@ void PhraseBook::grow() {
     phrases_.emplace_back();
     step_ends_.push_back(0);
   }
-  std::vector<std::uint32_t> links(phrases_.size());
-  for (const std::uint32_t link : buckets_) links[number_in(link)] = link;
-  for (const Phrase& phrase : phrases_) links[number_in(phrase.chain)] = phrase.chain;
+  std::vector<std::uint8_t> sizes(phrases_.size());
+  for (const std::uint32_t slot : slots_) sizes[number_in(slot)] = size_in(slot);
 
   const std::size_t capacity = std::max(2 * counts_.size(), first_capacity);
   make_room(phrases_, capacity);
   counts_.resize(capacity);
-  buckets_.assign(capacity * buckets_per_phrase, 0);
-  shift_ = 64 - std::countr_zero(buckets_.size());
-  // What was seen first is usually what runs most, so it goes to the front of its chain.
-  for (std::size_t number = phrases_.size() - 1; number != 0; --number)
-    phrases_[number].chain = std::exchange(bucket_of(phrases_[number].words), links[number]);
+  slots_.assign(capacity * slots_per_phrase + longest_search, 0);
+  shift_ = 64 - std::countr_zero(capacity * slots_per_phrase);
+  // What was seen first is usually what runs most, so it gets the first choice.
+  for (std::uint32_t number = 1; number < phrases_.size(); ++number) {
+    if (sizes[number] != 0) index(phrases_[number], number, sizes[number]);
+  }
 }
 
 void PhraseBook::add(const Phrase& phrase, std::size_t size, std::span<const std::uint32_t> steps) {
   news_.charge_miss();
   if (phrases_.size() == counts_.size()) grow();
-  std::uint32_t* link = &bucket_of(phrase.words);
-  for (unsigned length = 1; *link != 0; link = &phrases_[number_in(*link)].chain) {
-    if (++length > longest_chain) return;
-  }
-  *link = phrases_.size() << size_bits | size;
+  if (!index(phrase, phrases_.size(), size)) return;
   phrases_.push_back(phrase);
   steps_.insert(steps_.end(), steps.begin(), steps.end());
   step_ends_.push_back(steps_.size());
@@ -134,7 +152,7 @@ void PhraseBook::move_counts_to(std::span<std::uint32_t> step_counts) {
 
 void PhraseBook::clear() {
   phrases_ = LargeVector<Phrase>();
-  for (auto* numbers : {&buckets_, &counts_, &step_ends_, &steps_})
+  for (auto* numbers : {&slots_, &counts_, &step_ends_, &steps_})
     *numbers = LargeVector<std::uint32_t>();
 }
 

@@ -21,7 +21,6 @@ struct Phrase {
   std::uint64_t code = 0;  // stands for the Places of both user and kernel addresses
   Address next = no_address;
   HopId last_hop = no_hop;  // if something can yet cut in after it
-  std::uint32_t chain = 0;  // the link to the next phrase in its bucket
 };
 
 // The phrases that a Decoder has seen, for counts that defer their calls. A fuzzer's runs repeat
@@ -61,14 +60,16 @@ class PhraseBook {
   }
   void move_counts_to(std::span<std::uint32_t> step_counts);
   void clear();
+  // The tables that read() looks into at random.
+  std::array<std::span<const std::uint32_t>, 2> tables() const { return {slots_, counts_}; }
 
  private:
-  std::uint32_t& bucket_of(const Phrase::Words& words);
+  bool index(const Phrase& phrase, std::uint32_t number, std::size_t size);
   void grow();
 
   std::size_t most_phrases_;
-  LargeVector<Phrase> phrases_;  // [0] matches nothing
-  LargeVector<std::uint32_t> buckets_;
+  LargeVector<Phrase> phrases_;       // [0] matches nothing
+  LargeVector<std::uint32_t> slots_;  // a hash table, whose last slot stays 0
   unsigned shift_ = 0;
   LargeVector<std::uint32_t> counts_;
   LargeVector<std::uint32_t> step_ends_;
