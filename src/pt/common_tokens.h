@@ -42,7 +42,8 @@ inline constexpr TokenRules token_rules = [] {
   return rules;
 }();
 
-// fill_token() for the packets above, with no branch on which it is. Returns false for any other.
+// What a TokenWriter does for the packets above, with no branch on which it is. Returns false for
+// any other.
 template <bool WithCycles>
 [[gnu::always_inline]] inline bool fill_common_token(const std::uint8_t* at, Address& ip,
                                                      Token& token) {

@@ -61,21 +61,21 @@ void Lexer::next_scalar(const Request& request, Batch& batch) {
 
   OutcomeWriter outcomes(batch);
   outcomes.append(request.carried);
-  Token* token = batch.tokens.data();
-  std::size_t others = 0;
+  TokenWriter writer{batch, request.with_time, last_ip_};
   std::uint16_t at = 0;
   while (at < size && offset_ < end_) {
     const Packet packet = parser_.parse(bytes.subspan(at));
     if (packet.kind == tnt8 || packet.kind == tnt64) {
       outcomes.append(Outcomes{1} << packet.extra | reverse_bits(packet.value, packet.extra));
     } else {
-      *token = {.offset = at, .outcomes_before = outcomes.size()};
-      token += fill_token(packet, request.with_time, last_ip_, *token, batch, others);
+      *writer.next = {.offset = at, .outcomes_before = outcomes.size()};
+      writer(packet);
     }
     at += packet.size;
     offset_ = packet.size == 0 ? end_ : batch.offset + at;
   }
-  Batch::end_tokens(token, at, outcomes.size());
+  Batch::end_tokens(writer.next, at, outcomes.size());
+  last_ip_ = writer.last_ip;
 }
 
 }  // namespace hwtrace::pt

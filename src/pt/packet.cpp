@@ -93,7 +93,8 @@ Packet parse_padded(const std::uint8_t* at, unsigned block_item_size) {
   using enum PacketKind;
   const std::uint8_t header = at[0];
   if (header == 0) return {pad, 1};
-  if (const std::optional<Packet> packet = parse_plain_packet(at)) return *packet;
+  if (Packet plain; parse_plain_packet(at, [&](const Packet& packet) { plain = packet; }))
+    return plain;
   if (header == 2) return parse_extended(at);
   if (block_item_size != 0 && (header & 7) == 4) {
     return {bip, static_cast<std::uint8_t>(1 + block_item_size), block_item_size == 4,

@@ -349,35 +349,32 @@ template <bool WithCycles>
 HWY_NOINLINE std::size_t write_tokens(const std::uint8_t* bytes, std::size_t end,
                                       const Scratch& scratch, bool with_time, PacketParser parser,
                                       Address& last_ip, Batch& batch) {
-  Token* token = batch.tokens.data();
-  std::size_t others = 0;
-  Address ip = last_ip;
+  TokenWriter writer{batch, with_time, last_ip};
   const std::uint16_t* offset = scratch.token_offsets.data();
   for (const std::uint16_t* last = offset + scratch.token_count; offset != last; ++offset) {
     const std::size_t at = *offset;
     const std::size_t block = at / vector_block_bytes;
     const std::size_t later_tnts =
         hwy::PopCount(scratch.tnt_masks[block] >> at % vector_block_bytes);
+    Token* const token = writer.next;
     token->outcomes_before =
         scratch.outcomes_before_tnt[scratch.tnts_through_block[block] - later_tnts];
     token->offset = at;
-    if (HWY_LIKELY(fill_common_token<WithCycles>(bytes + at, ip, *token))) {
-      ++token;
-    } else if (const auto plain = parse_plain_packet(bytes + at)) {
-      token += fill_token(*plain, with_time, ip, *token, batch, others);
-    } else {
+    if (HWY_LIKELY(fill_common_token<WithCycles>(bytes + at, writer.last_ip, *token))) {
+      ++writer.next;
+    } else if (!parse_plain_packet(bytes + at, writer)) {
       const Packet packet = parser.parse({bytes + at, max_packet_size});
       if (packet.size != guessed_size(bytes + at) || packet.kind == PacketKind::tnt64 ||
           parser.in_block()) {
         Batch::end_tokens(token, at, token->outcomes_before);
-        last_ip = ip;
+        last_ip = writer.last_ip;
         return at;
       }
-      token += fill_token(packet, with_time, ip, *token, batch, others);
+      writer(packet);
     }
   }
-  Batch::end_tokens(token, end, scratch.outcomes_before_tnt[scratch.tnt_count]);
-  last_ip = ip;
+  Batch::end_tokens(writer.next, end, scratch.outcomes_before_tnt[scratch.tnt_count]);
+  last_ip = writer.last_ip;
   return end;
 }
 

@@ -6,30 +6,35 @@ namespace hwtrace::pt {
 
 inline constexpr std::size_t vector_block_bytes = 64;
 
-// Fills `token` for any packet but a TNT, and returns whether it is wanted. `others` counts the
-// entries of Batch::packets.
-[[gnu::always_inline]] inline bool fill_token(const Packet& packet, bool with_time,
-                                              Address& last_ip, Token& token, Batch& batch,
-                                              std::size_t& others) {
-  using enum PacketKind;
-  token.kind = packet.kind;
-  token.size = packet.size;
-  if (carries_ip(packet.kind)) {
-    token.value = packet_address(packet, last_ip);
-    if (packet.extra != 0) last_ip = token.value;
-    return true;
+// Appends to Batch::tokens. The caller sets each token's place in the batch.
+struct TokenWriter {
+  // Takes any packet but a TNT, and leaves out those that are not wanted.
+  [[gnu::always_inline]] void operator()(const Packet& packet) {
+    using enum PacketKind;
+    if (packet.kind == psb || packet.kind == ovf) last_ip = 0;
+    if (packet.kind == pad || packet.kind == truncated ||
+        (!with_time && packet.kind >= tsc && packet.kind <= cyc))
+      return;
+    Token& token = *next++;
+    token.kind = packet.kind;
+    token.size = packet.size;
+    if (carries_ip(packet.kind)) {
+      token.value = packet_address(packet, last_ip);
+      if (packet.extra != 0) last_ip = token.value;
+    } else if (fits_in_token(packet.kind)) {
+      token.value = packet.value;
+    } else {
+      token.value = others++;
+      store(&batch.packets[token.value], packet);
+    }
   }
-  if (packet.kind == psb || packet.kind == ovf) last_ip = 0;
-  if (packet.kind == pad || packet.kind == truncated ||
-      (!with_time && packet.kind >= tsc && packet.kind <= cyc))
-    return false;
-  token.value = packet.value;
-  if (!fits_in_token(packet.kind)) {
-    token.value = others++;
-    store(&batch.packets[token.value], packet);
-  }
-  return true;
-}
+
+  Batch& batch;
+  bool with_time = true;
+  Address last_ip = 0;
+  Token* next = batch.tokens.data();
+  std::size_t others = 0;  // in Batch::packets
+};
 
 // The vector lexer, compiled for one instruction set.
 struct VectorLexer {
