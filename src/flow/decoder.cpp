@@ -174,7 +174,7 @@ void Decoder::decode(const recording::Stream& stream, Sink& sink) {
 void Decoder::count(const recording::Stream& stream, CountSink& sink) {
   state_->pt.memo().fetch_tables(stream.bytes.size());
   const bool repeats = state_->pt.memo().trace_bytes() >= least_bytes_before_phrases;
-  state_->pt_counter.set_phrasing(repeats && !stream.timed ? Phrasing::if_useful : Phrasing::never);
+  state_->pt_counter.set_phrasing(repeats ? Phrasing::if_useful : Phrasing::never);
   state_->pt_counter.count(stream, {0, 0, stream.bytes.size()}, sink);
 }
 

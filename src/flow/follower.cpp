@@ -10,6 +10,7 @@ namespace {
 
 constexpr unsigned variant_shift = 10;  // in a Place
 constexpr unsigned version_shift = variant_shift + 4;
+constexpr unsigned place_end_bit = 63 - StepKey::few;
 
 }  // namespace
 
@@ -80,7 +81,8 @@ void Follower::choose_code() {
     return Place{code.version()} << version_shift | variant << variant_shift;
   };
   places_ = {place_in(user), place_in(kernel)};
-  both_places_ = places_[0] >> variant_shift | Place{kernel.version()} << (43 - variant_shift);
+  both_places_ = places_[0] >> variant_shift | Place{kernel.version()}
+                                                   << (place_end_bit - variant_shift);
 }
 
 const PtBlock* Follower::block_at(Address address) const {

@@ -144,7 +144,7 @@ class Follower {
   std::uint64_t mode_ = no_address;
   std::uint64_t ratio_ = 0;
   std::array<Place, 2> places_ = {};  // for user and kernel addresses
-  std::uint64_t both_places_ = 0;
+  std::uint64_t both_places_ = 0;     // the same in one word
 
   BatchCursor cursor_;
   Address ip_ = no_address;

@@ -73,12 +73,11 @@ inline bool Memo::is_fuller_than(unsigned quarters) const {
   return 4 * steps_.size() >= quarters * max_steps_ || 4 * item_bytes > quarters * max_item_bytes_;
 }
 
-// In order they come many times faster than one by one, as each lookup waits for its own.
 void Memo::fetch_tables(std::size_t trace_bytes) const {
   const auto [slots, counts] = phrases_.tables();
   for (const auto table : {std::span(buckets_), std::span(step_counts_), slots, counts}) {
     if (table.size_bytes() > std::min(2 * trace_bytes, most_fetched_bytes)) continue;
-    // The CPU would drop most of so many prefetches.
+    // With loads, since a burst of prefetches brings little in.
     const volatile std::uint32_t* const numbers = table.data();
     for (std::size_t i = 0; i < table.size(); i += 64 / sizeof table[0])
       static_cast<void>(numbers[i]);

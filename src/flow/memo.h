@@ -34,7 +34,8 @@ class Memo {
   // An untidy memo takes no step before tidy(), which makes all steps, phrases and places invalid.
   bool is_untidy() const { return is_untidy_; }
   void tidy();
-  // Before so much trace, if other work has had the CPU's caches since the last.
+  // Between two buffers, the traced program empties the CPU's caches. This reads the tables that
+  // are small beside the next buffer in order, which is far faster than lookup by lookup.
   void fetch_tables(std::size_t trace_bytes) const;
 
   // These two make the index and the lists from before invalid.

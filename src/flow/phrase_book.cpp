@@ -9,7 +9,7 @@
 namespace hwtrace::flow {
 namespace {
 
-constexpr std::size_t first_capacity = 512;
+constexpr std::size_t first_phrase_capacity = 512;
 constexpr std::size_t slots_per_phrase = 2;
 constexpr std::size_t prefetch_bytes = 1024;
 constexpr std::uint32_t prefetch_phrases = 6;
@@ -116,7 +116,7 @@ void PhraseBook::grow() {
   std::vector<std::uint8_t> sizes(phrases_.size());
   for (const std::uint32_t slot : slots_) sizes[number_in(slot)] = size_in(slot);
 
-  const std::size_t capacity = std::max(2 * counts_.size(), first_capacity);
+  const std::size_t capacity = std::max(2 * counts_.size(), first_phrase_capacity);
   make_room(phrases_, capacity);
   counts_.resize(capacity);
   slots_.assign(capacity * slots_per_phrase + longest_search, 0);

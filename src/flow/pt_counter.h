@@ -15,7 +15,6 @@ class PtCounter {
   // Gives `sink` the gaps, in no order.
   void count(const recording::Stream& stream, const StreamPart& part, CountSink& sink);
 
-  // For the counts from now on, which must be of streams with no times.
   void set_phrasing(Phrasing phrasing) { phrasing_ = phrasing; }
 
   // The same in one sweep of `width` decoders, whether that is faster or not.

@@ -297,6 +297,7 @@ void PtDecoder::take_stamped_steps() {
 inline bool PtDecoder::wants_phrases() {
   return task_.phrasing != Phrasing::never && follower_.cursor().token->kind == PacketKind::pad &&
          !has_outcomes_to_take() && !lexer_.at_end() && follower_.defers_calls() &&
+         !task_.stream.timed &&
          (task_.phrasing == Phrasing::always || (memo_.is_useful() && memo_.phrases().is_useful()));
 }
 

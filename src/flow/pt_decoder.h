@@ -8,7 +8,7 @@
 
 namespace hwtrace::flow {
 
-// Whether a count with no times may use the PhraseBook.
+// Whether the count of a stream with no times may use the PhraseBook.
 enum class Phrasing : std::uint8_t { never, if_useful, always };
 
 // Decodes a part of an Intel PT stream: it feeds the lexer's batches to the rules, keeps the

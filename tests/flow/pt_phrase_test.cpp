@@ -48,6 +48,26 @@ TEST(Phrases, CountWhatRanInRunsThatRepeatEachOtherInPart) {
   EXPECT_GE(with_phrases, 20);
 }
 
+TEST(Phrases, LeaveTheCountsExactAsADecoderTakesThemUpAndRestsThem) {
+  const Workspace workspace;
+  for (const std::uint32_t psb_bytes : {128, 4096}) {
+    Dice dice(1);
+    const RandomProgram program(dice, 0x400000);
+    const RandomRun run(
+        program, dice, {.return_compression = false, .tsc = false, .psb_bytes = psb_bytes}, 50'000);
+    const recording::Stream buffer = run.stream();
+    const flow::Scene scene({.streams = {buffer}}, code_of(program, workspace));
+    flow::Decoder decoder(scene, {});
+    EdgeCounter sink;
+    const std::uint64_t rounds = (4 << 20) / buffer.bytes.size();
+    for (std::uint64_t round = 0; round < rounds; ++round) decoder.count(buffer, sink);
+    decoder.flush_counts(sink);
+    EdgeCounts expected = run.edges;
+    for (auto& [edge, count] : expected) count *= rounds;
+    EXPECT_EQ(sink.edges, expected);
+  }
+}
+
 void check_damage_after_known_phrases(unsigned first_seed, unsigned count) {
   const Workspace workspace;
   for (unsigned seed = first_seed; seed < first_seed + count && !testing::Test::HasFailure();
