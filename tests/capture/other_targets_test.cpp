@@ -16,7 +16,10 @@ std::string in_source(const std::string& path) {
 TEST(FullCrossCompile, Arm64CommandDecodesAsThisOneDoes) {
   const Workspace workspace;
   const std::string folder = shell_quoted((build_dir() / "arm64").string());
-  workspace.output_of(fmt::format("{} {} >&2", in_source("tests/capture/build-for-arm64"), folder));
+  const auto gcc = conda_prefix(workspace, "gcc-arm64", "'gxx_impl_linux-aarch64>=15'");
+  if (!gcc) GTEST_SKIP() << "needs micromamba";
+  workspace.output_of(
+      fmt::format("{} {} {} >&2", in_source("tests/capture/build-for-arm64"), folder, *gcc));
   const std::string arm64 = fmt::format("qemu-aarch64 -L {0}/sysroot {0}/build/hwtrace", folder);
   for (const auto& entry : std::filesystem::directory_iterator(source_dir() / "tests/recordings")) {
     if (entry.path().extension() != ".data") continue;
@@ -55,7 +58,7 @@ TEST_F(FullFreeBsd, HwtInterfaceIsThatOfItsHeaders) {
   const char* const checkout = std::getenv("HWTRACE_FREEBSD_SOURCE");
   if (!checkout) GTEST_SKIP() << "HWTRACE_FREEBSD_SOURCE names no checkout of FreeBSD 15";
   workspace_.output_of(fmt::format(
-      "{} -std=c++20 -w -c -I{} -idirafter {}/sys -include sys/hwt.h -include amd64/pt/pt.h {}",
+      "{} -std=c++23 -w -c -I{} -idirafter {}/sys -include sys/hwt.h -include amd64/pt/pt.h {}",
       compiler_, in_source("src"), shell_quoted(checkout), in_source("src/capture/hwt/abi.cpp")));
 }
 

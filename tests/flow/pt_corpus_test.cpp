@@ -28,7 +28,8 @@ TEST_P(HardwareTrace, GivesTheExpectedInstructionsWithAndWithoutTheMemo) {
         Workspace().output_of(fmt::format("hwtrace flow {} --elf {} --fields ip {} | sha256sum",
                                           shell_quoted(file("trace.pt").string()),
                                           shell_quoted(file("image.core").string()), options));
-    EXPECT_EQ(digest.substr(0, 64), expected["instruction_list_sha256"]) << options;
+    EXPECT_EQ(digest.substr(0, 64), expected["instruction_list_sha256"].get<std::string>())
+        << options;
   }
 }
 

@@ -2,8 +2,8 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include "support/conda.h"
 #include "support/docs.h"
-#include "support/workspace.h"
 
 namespace hwtrace::test {
 namespace {
@@ -14,18 +14,23 @@ class FullCleanRoot : public testing::Test {
  protected:
   void SetUp() override {
     if (::geteuid() != 0) GTEST_SKIP() << "debootstrap needs root";
+    const auto gcc = conda_prefix(workspace, "gcc", "gxx_impl_linux-64=16");
+    const auto cmake = conda_prefix(workspace, "cmake", "cmake=4.4");
+    if (!gcc || !cmake) GTEST_SKIP() << "needs micromamba";
+    tools = *gcc + " " + *cmake;
     workspace.output_of("chmod 755 .");
   }
 
   void run_inside(std::string_view script) {
-    workspace.output_of(
-        fmt::format("{} . {}", shell_quoted((source_dir() / "tests/package/clean-root").string()),
-                    shell_quoted(script)));
+    workspace.output_of(fmt::format(
+        "{} . {} {}", shell_quoted((source_dir() / "tests/package/clean-root").string()), tools,
+        shell_quoted(script)));
   }
 
   std::string result(std::string_view name) { return read_file(workspace.path(name)); }
 
   Workspace workspace;
+  std::string tools;
 };
 
 TEST_F(FullCleanRoot, TheDebServesAnOrdinaryUserAndAProgrammer) {
@@ -36,7 +41,7 @@ TEST_F(FullCleanRoot, TheDebServesAnOrdinaryUserAndAProgrammer) {
     apt-get install -y -qq --no-install-recommends ./hwtrace_*.deb
     su - user -c 'hwtrace record -- ls / && hwtrace report -o report.html && hwtrace calls' >calls
     cp ~user/report.html ~user/hwtrace.data .
-    apt-get install -y -qq --no-install-recommends g++ pkg-config
+    apt-get install -y -qq --no-install-recommends libc6-dev pkg-config
     cc examples/region.c -o region $(pkg-config --cflags --libs hwtrace)
     c++ -std=c++20 examples/blocks.cpp -o blocks $(pkg-config --cflags --libs hwtrace)
     su - user -c '/shared/region && /shared/blocks region.data' >functions
@@ -49,7 +54,7 @@ TEST_F(FullCleanRoot, TheDebServesAnOrdinaryUserAndAProgrammer) {
   EXPECT_EQ(result("left"), "");
 }
 
-// It installs the compiler, builds the product from nothing, and runs the quick tests.
+// It installs the libraries, builds the product from nothing, and runs the quick tests.
 TEST_F(FullCleanRoot, TheReadmesTwoCommandsAndTheWaysToInstallWorkFromAClone) {
   workspace.output_of(fmt::format(
       "git -c safe.directory='*' clone -q --bare {} hwtrace.git && chown -R 1000 hwtrace.git",

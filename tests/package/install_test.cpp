@@ -64,7 +64,7 @@ TEST_F(Installed, TheLibraryExportsWhatTheHeadersDeclareAndNoMore) {
 TEST_F(Installed, ProgramsBuildAgainstItWithPkgConfigAndCMake) {
   std::filesystem::copy(source_dir() / "examples", workspace.path("examples"));
   workspace.write("CMakeLists.txt",
-                  "cmake_minimum_required(VERSION 3.25)\nproject(user CXX)\n"
+                  "cmake_minimum_required(VERSION 4.4)\nproject(user CXX)\n"
                   "find_package(hwtrace 0.1 REQUIRED)\nadd_executable(blocks examples/blocks.cpp)\n"
                   "target_link_libraries(blocks hwtrace::hwtrace)\n");
   workspace.output_of(
@@ -72,6 +72,14 @@ TEST_F(Installed, ProgramsBuildAgainstItWithPkgConfigAndCMake) {
       "--libs hwtrace) && cmake -B out -G Ninja -DCMAKE_PREFIX_PATH=$PWD/prefix && ninja -C out && "
       "LD_LIBRARY_PATH=prefix/lib ./region");
   EXPECT_THAT(workspace.output_of("out/blocks region.data"), HasSubstr("fibonacci"));
+}
+
+TEST_F(Installed, TheHeadersNeedOnlyCpp20AndC11) {
+  EXPECT_EQ(workspace.output_of(R"(cd prefix/include && printf '#include <%s>\n' hwtrace/*.h | )"
+                                "c++ -xc++ -std=c++20 -pedantic -fsyntax-only -I. - 2>&1 && "
+                                R"(printf '#include <%s>\n' hwtrace/hwtrace*.h | )"
+                                "cc -xc -std=c11 -pedantic -fsyntax-only -I. - 2>&1"),
+            "");
 }
 
 TEST_F(Installed, EachCommandHasAManualPageWithAllItsOptions) {
