@@ -15,7 +15,7 @@ int main(void) {
 
   hwtrace_region* region = hwtrace_region_begin(&options, &error);
   const int result = fibonacci(5);
-  if (region == NULL || hwtrace_region_end(region, &error) != HWTRACE_OK) {
+  if (region == nullptr || hwtrace_region_end(region, &error) != HWTRACE_OK) {
     fprintf(stderr, "%s\n", error.message);
     return 1;
   }

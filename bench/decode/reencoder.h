@@ -59,8 +59,7 @@ class Reencoder final : public FlowVisitor {
   }
 
   std::vector<std::uint8_t> trace_;
-  pt::Unit unit_{{.mtc = true, .cyc = true},
-                 [this](Bytes bytes) { trace_.insert(trace_.end(), bytes.begin(), bytes.end()); }};
+  pt::Unit unit_{{.mtc = true, .cyc = true}, [this](Bytes bytes) { trace_.append_range(bytes); }};
   std::optional<ExecutedBlock> pending_;  // whether its branch has a packet depends on what follows
   Ticks now_ = 1'000'000;
   unsigned outcomes_ = 0;

@@ -58,7 +58,7 @@ bool Port::connected() const { return (wait_for_room(stream_.get(), 0) & POLLHUP
 
 void Port::add(const capture::guest::Frame& frame) {
   const std::vector<std::uint8_t> bytes = capture::guest::encode_frame(frame);
-  waiting_.insert(waiting_.end(), bytes.begin(), bytes.end());
+  waiting_.append_range(bytes);
   if (waiting_.size() >= flush_size) flush();
 }
 

@@ -39,7 +39,7 @@ void Sender::send_file(std::int32_t pid, const sideband::Mapping& mapping) {
   if (!sent_files_.emplace(mapping.path, mapping.build_id).second) return;
   const UniqueFd file(::open(capture::path_to_open(pid, {.path = mapping.path}).c_str(),
                              O_RDONLY | O_NONBLOCK | O_NOCTTY));
-  struct stat status {};
+  struct stat status{};
   if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return;
   FilePart part{mapping.path, static_cast<std::uint64_t>(status.st_size)};
   if (part.file_size > max_guest_file_size) return;

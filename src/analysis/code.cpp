@@ -51,7 +51,7 @@ std::string thread_name(const flow::Context& context) {
 }
 
 bool is_system_library(std::string_view path) {
-  const bool is_library = file_name_of(path).find(".so") != std::string_view::npos;
+  const bool is_library = file_name_of(path).contains(".so");
   return is_library && (path.starts_with("/usr/lib") || path.starts_with("/lib"));
 }
 
@@ -63,7 +63,7 @@ bool names_module(std::string_view name, std::string_view path) {
   const std::string_view file = file_name_of(path);
   if (name.starts_with("./")) name.remove_prefix(2);
   if (name == path || name == file || path.ends_with("/" + std::string(name))) return true;
-  return file.starts_with(name) && file.find(".so") != std::string_view::npos &&
+  return file.starts_with(name) && file.contains(".so") &&
          (file[name.size()] == '.' || file[name.size()] == '-');
 }
 
@@ -84,7 +84,7 @@ std::vector<std::uint8_t> read_code(const image::Mapping& mapping, Address addre
     Bytes part = mapping.code_at(address);
     if (part.empty()) break;
     part = part.first(std::min(part.size(), size - code.size()));
-    code.insert(code.end(), part.begin(), part.end());
+    code.append_range(part);
     address += part.size();
   }
   return code;

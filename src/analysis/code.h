@@ -24,7 +24,7 @@ inline bool is_stub_name(std::string_view name) { return name.ends_with("@plt") 
 
 // A cold part of a function, which is reached by jumps.
 inline bool is_split_part(const image::Symbol& symbol) {
-  return symbol.fragment || symbol.linkage_name.find(".cold") != std::string_view::npos;
+  return symbol.fragment || symbol.linkage_name.contains(".cold");
 }
 
 inline std::string_view file_name_of(std::string_view path) {

@@ -160,9 +160,7 @@ void Counts::add(Counts more) {
   const std::size_t own_functions = functions.size();
   const auto function_numbers = unite(
       functions, std::move(more.functions),
-      [](const Function& each) {
-        return Rank{each.start, each.module};
-      },
+      [](const Function& each) { return Rank{each.start, each.module}; },
       [](const Function& each) { return std::tie(each.module, each.start, each.name); },
       [](Function&, const Function&) {});
   for (Block& block : blocks) block.function = function_numbers[block.function];
@@ -171,19 +169,13 @@ void Counts::add(Counts more) {
 
   const auto add_count = [](auto& kept, const auto& other) { kept.count += other.count; };
   unite(
-      blocks, std::move(more.blocks),
-      [](const Block& b) {
-        return Rank{b.start, b.module};
-      },
+      blocks, std::move(more.blocks), [](const Block& b) { return Rank{b.start, b.module}; },
       [](const Block& b) {
         return std::tie(b.module, b.start, b.function, b.sizes, b.kind, b.isa);
       },
       add_count);
   unite(
-      edges, std::move(more.edges),
-      [](const Edge& e) {
-        return Rank{e.from, e.module};
-      },
+      edges, std::move(more.edges), [](const Edge& e) { return Rank{e.from, e.module}; },
       [](const Edge& e) { return std::tie(e.module, e.from, e.to_module, e.to); },
       [&](Edge& kept, const Edge& other) {
         add_count(kept, other);

@@ -62,7 +62,7 @@ bool FunctionQuery::judge(const Function& function) const {
   if (!module_.empty() && !names_module(module_, function.module_path())) return false;
   if (address_ != no_address) return function.start == address_;
   return function.name == name_ || image::without_clone_suffix(function.name) == name_ ||
-         std::ranges::count(function.module->symbols_named(name_), function.symbol) != 0;
+         std::ranges::contains(function.module->symbols_named(name_), function.symbol);
 }
 
 std::vector<const Function*> FunctionQuery::matched(const FunctionTable& functions) const {
@@ -78,8 +78,7 @@ std::string FunctionQuery::similar_names(const FunctionTable& functions) const {
   const std::string wanted = lowercase(name_);
   std::set<std::string> names;
   for (const Function& function : functions.all()) {
-    if (!is_stub_name(function.name) &&
-        lowercase(function.name).find(wanted) != std::string::npos) {
+    if (!is_stub_name(function.name) && lowercase(function.name).contains(wanted)) {
       names.insert(function.name);
     }
   }

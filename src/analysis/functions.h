@@ -28,7 +28,6 @@ struct InlinedCall {
   const Function* function = nullptr;
   std::uint32_t line = 0;
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees a 0 in the default.
   auto operator<=>(const InlinedCall&) const = default;
 };
 

@@ -41,7 +41,7 @@ std::string advice_for(const Event& gap, const flow::Context& context) {
 }
 
 void merge_gaps(std::vector<GapTotal>& into, std::span<const GapTotal> more) {
-  into.insert(into.end(), more.begin(), more.end());
+  into.append_range(more);
   std::map<std::pair<GapReason, std::string>, GapTotal> by_cause;
   for (const GapTotal& gap : into) {
     const auto [entry, is_new] = by_cause.try_emplace({gap.reason, gap.advice}, gap);

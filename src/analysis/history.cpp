@@ -135,7 +135,7 @@ void TailKeeper::join(std::span<const TailKeeper> keepers, ThreadHistory& histor
     for (const Tail& each : tails->second) by_piece[each.piece] = &each;
   }
   for (const auto& [piece, each] : by_piece) {
-    history.hops.insert(history.hops.end(), each->hops.begin(), each->hops.end());
+    history.hops.append_range(each->hops);
     if (!each->hops.empty() || !history.last_event) history.last_event = each->event;
   }
   keep_last(history.hops, hops_kept);

@@ -65,6 +65,7 @@ void LatencyMeter::add(const TimedCall& call) {
 
 std::vector<LatencyMeter::Bin> LatencyMeter::bins() const {
   std::vector<Bin> sorted;
+  sorted.reserve(bins_.size());
   for (const auto& [amount, bin] : bins_) sorted.push_back({amount, bin.calls, bin.example});
   std::ranges::sort(sorted, {}, &Bin::amount);
   return sorted;

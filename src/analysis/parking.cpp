@@ -23,7 +23,7 @@ void keep_returning_to(std::vector<Candidate>& candidates, std::size_t level, Ad
     return level < frames.size() ? frames.rbegin()[level].return_address : no_address;
   };
   const Address kept =
-      std::ranges::count(candidates, target, return_address) != 0 ? target : no_address;
+      std::ranges::contains(candidates, target, return_address) ? target : no_address;
   std::erase_if(candidates, [&](const Candidate& each) { return return_address(each) != kept; });
 }
 

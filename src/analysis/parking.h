@@ -17,7 +17,6 @@ class ParkedStacks {
     std::uint64_t shape = 0;
     std::uint64_t order = 0;
 
-    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees a 0 in the default.
     auto operator<=>(const Ticket&) const = default;
   };
   // A stack that a switch may have resumed. The running one has no ticket.

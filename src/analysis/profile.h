@@ -82,7 +82,6 @@ struct Profile {
     std::string module;
     Address start = no_address;
 
-    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees a 0 in the default.
     auto operator<=>(const Function&) const = default;
   };
   struct Totals {

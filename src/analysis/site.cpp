@@ -134,9 +134,8 @@ void examine_x86(const flow::Block& block, Site& site) {
     site.system_call = system_call_of(last).value_or(site.system_call);
   });
   // glibc's and musl's setjmp: lea rdx, [rsp+8], and later a load of the return address.
-  site.saves_context |= site.at_entry && code.find("\x48\x8d\x54\x24\x08") != std::string::npos &&
-                        (code.find("\x48\x8b\x04\x24") != std::string::npos ||
-                         code.find("\x48\x8b\x14\x24") != std::string::npos);
+  site.saves_context |= site.at_entry && code.contains("\x48\x8d\x54\x24\x08") &&
+                        (code.contains("\x48\x8b\x04\x24") || code.contains("\x48\x8b\x14\x24"));
   if (block.kind == BranchKind::call) examine_direct_call(block, last, site);
   if (const auto exit = retpoline_exit(code)) {
     site.exit = *exit;

@@ -45,9 +45,7 @@ bool StackTracker::is_below_root(const Site& to) {
       top.stack_load == StackLoad::from_register) {
     return true;
   }
-  const auto jumps_long = [](const Call& call) {
-    return call.function->name.find("longjmp") != std::string::npos;
-  };
+  const auto jumps_long = [](const Call& call) { return call.function->name.contains("longjmp"); };
   const auto pads = to.mapping->module->landing_pads();
   return std::ranges::count(pads, to.mapping->module_address(to.start), &image::LandingPad::pad) !=
              0 ||

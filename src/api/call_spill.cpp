@@ -20,7 +20,7 @@ constexpr int spill_compression_level = -20;
 
 // It leaves room for the output and for others, and a write past the limit would raise SIGXFSZ.
 std::uint64_t room_in(const UniqueFd& file) {
-  struct statvfs disk {};
+  struct statvfs disk{};
   rlimit limit{};
   if (::fstatvfs(file.get(), &disk) != 0 || ::getrlimit(RLIMIT_FSIZE, &limit) != 0) return 0;
   return std::min<std::uint64_t>(std::uint64_t{disk.f_bavail} * disk.f_frsize / 2, limit.rlim_cur);

@@ -93,7 +93,7 @@ std::vector<EdgeCount> count_edges(const Trace& trace, const DecodeOptions& opti
   for (std::optional<EdgeWorker>& worker : workers) {
     if (!worker) continue;
     worker->decoder.finish_counts(worker->collector);
-    edges.insert(edges.end(), worker->collector.edges().begin(), worker->collector.edges().end());
+    edges.append_range(worker->collector.edges());
   }
   return analysis::sorted_and_summed(std::move(edges));
 }

@@ -18,7 +18,7 @@ Findings write_flow(const Trace& trace, const Query& query, const FlowOptions& o
 
   const output::FlowStyle style{options, out.colour, is_timed(trace), trace.state().code.sysroot};
   const bool with_time =
-      options.rows.fields.empty() || std::ranges::count(options.rows.fields, "time") != 0;
+      options.rows.fields.empty() || std::ranges::contains(options.rows.fields, "time");
   Turns turns;
   bool follows_flow = false;
   std::deque<output::FlowWriter> writers;

@@ -25,7 +25,7 @@ Findings write_latency(const Trace& trace, const Query& query, const LatencyOpti
          printable(options.function));
 
   std::vector<analysis::TimedCall> calls = {output::percentile(bins, 0.5).example};
-  calls.insert(calls.end(), meter.slowest.begin(), meter.slowest.end());
+  calls.append_range(meter.slowest);
   analysis::CallDissector dissector(calls);
   passes.run(dissector);
   output::write_latency({options, passes.functions(), meter, bins, dissector.dissections, timed},

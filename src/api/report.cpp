@@ -39,7 +39,7 @@ Findings write_report(const Trace& trace, const Query& query, const StackOptions
   output::Report report{
       title_of(recording), printable(source != nullptr ? source->text : recording.kind),
       trace.warnings(), profiler->take_profile(findings.notes), profiler->take_lengths()};
-  report.warnings.insert(report.warnings.end(), findings.notes.begin(), findings.notes.end());
+  report.warnings.append_range(findings.notes);
   for (const GapTotal& gap : findings.gaps) report.warnings.push_back(gap.text());
 
   passes.reset();  // counting needs its memory

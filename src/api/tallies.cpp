@@ -74,11 +74,11 @@ Findings write_tally(const Trace& trace, const Query& query, const TallyOptions&
 
 void add_part(Part& sum, Part part) {
   sum.is_profile &= part.is_profile;
-  sum.shards.insert(sum.shards.end(), part.shards.begin(), part.shards.end());
+  sum.shards.append_range(part.shards);
   sum.findings.decoded |= part.findings.decoded;
   analysis::merge_gaps(sum.findings.gaps, part.findings.gaps);
   for (std::string& note : part.findings.notes) {
-    if (std::ranges::count(sum.findings.notes, note) == 0)
+    if (!std::ranges::contains(sum.findings.notes, note))
       sum.findings.notes.push_back(std::move(note));
   }
   sum.counts.add(std::move(part.counts));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstring>
 #include <string_view>
 #include <type_traits>
@@ -47,7 +48,7 @@ constexpr std::uint64_t reverse_bits(std::uint64_t value, unsigned count) {
   value = (value >> 1 & 0x5555555555555555) | (value & 0x5555555555555555) << 1;
   value = (value >> 2 & 0x3333333333333333) | (value & 0x3333333333333333) << 2;
   value = (value >> 4 & 0x0f0f0f0f0f0f0f0f) | (value & 0x0f0f0f0f0f0f0f0f) << 4;
-  return count == 0 ? 0 : __builtin_bswap64(value) >> (64 - count);
+  return count == 0 ? 0 : std::byteswap(value) >> (64 - count);
 }
 
 // `alignment` is a power of two.

@@ -11,7 +11,7 @@ namespace hwtrace {
 
 UniqueFd open_regular_file(const std::string& path) {
   // Opening a device can have effects of its own, so look first.
-  struct stat status {};
+  struct stat status{};
   if (::stat(path.c_str(), &status) != 0) fail_errno("cannot open {}", path);
   if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a regular file", path);
   UniqueFd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
@@ -24,7 +24,7 @@ std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
 }
 
 MappedFile::MappedFile(int fd, const std::string& name) {
-  struct stat status {};
+  struct stat status{};
   if (::fstat(fd, &status) != 0) fail_errno("cannot read {}", name);
   const auto size = static_cast<std::size_t>(status.st_size);
   if (size == 0) return;

@@ -12,7 +12,7 @@ constexpr std::size_t least_for_digits = 256;
 
 // One stable pass for each digit of `field` in which the ranks differ, the lowest first.
 template <typename Field>
-void sort_by_digits(LargeVector<Rank>& ranks, LargeVector<Rank>& spare, Field Rank::*field) {
+void sort_by_digits(LargeVector<Rank>& ranks, LargeVector<Rank>& spare, Field Rank::* field) {
   std::uint64_t differing = 0;
   for (const Rank& rank : ranks) differing |= rank.*field ^ ranks.front().*field;
   while (differing != 0) {

@@ -32,7 +32,7 @@ std::string plain_text(Bytes file) {
   if (raw.starts_with("\xef\xbb\xbf")) raw.remove_prefix(3);
   const bool is_utf16 = raw.starts_with("\xff\xfe") || raw.starts_with("\xfe\xff");
   std::string text = is_utf16 ? from_utf16(raw) : std::string(raw);
-  if (text.find('\r') == std::string::npos) return text;
+  if (!text.contains('\r')) return text;
   std::size_t size = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
     if (text[i] != '\r') {

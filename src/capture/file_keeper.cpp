@@ -19,8 +19,8 @@ constexpr off_t max_kept_data_size = 64 << 20;
 constexpr std::uint64_t max_kept_bytes = 1 << 30;
 
 bool is_at(const std::string& path, int fd) {
-  struct stat opened {};
-  struct stat named {};
+  struct stat opened{};
+  struct stat named{};
   return fstat(fd, &opened) == 0 && stat(path.c_str(), &named) == 0 &&
          opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }
@@ -102,7 +102,7 @@ void FileKeeper::keep_perf_map(std::int32_t pid) {
 
 // It is read, not mapped, since its owner can cut it short at any time.
 void FileKeeper::keep(const std::string& path, int fd) {
-  struct stat status {};
+  struct stat status{};
   if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) return;
   const auto size = static_cast<std::uint64_t>(status.st_size);
   if (kept_bytes_ + size > max_kept_bytes) {

@@ -103,7 +103,7 @@ KnownProgram::KnownProgram(std::uint16_t rounds) : file_(sizeof(ElfHeaders)) {
   for (const EncodedLine& line : lines_for(rounds)) {
     starts.push_back(load_address + file_.size());
     const Bytes bytes = bytes_of(line.bytes).first(line.size);
-    file_.insert(file_.end(), bytes.begin(), bytes.end());
+    file_.append_range(bytes);
   }
   starts.push_back(load_address + file_.size());
   store(file_.data(), headers_for(file_.size()));

@@ -25,7 +25,7 @@ int status_for(int error) { return error == ENOENT ? 127 : 126; }
 
 // 0 if it can be run.
 int exec_error_of(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0) return errno;
   if (S_ISDIR(status.st_mode)) return EISDIR;
   return S_ISREG(status.st_mode) && access(path.c_str(), X_OK) == 0 ? 0 : EACCES;
@@ -45,7 +45,7 @@ int exec_error_of(const std::string& path) {
 }  // namespace
 
 std::string find_program(const std::string& name) {
-  if (name.find('/') != std::string::npos) {
+  if (name.contains('/')) {
     if (const int error = exec_error_of(name)) refuse_command(name, error);
     return name;
   }

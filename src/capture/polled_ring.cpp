@@ -45,7 +45,7 @@ bool PolledRing::drain(bool known_overrun) {
 void PolledRing::copy_before(std::uint64_t end, std::uint64_t size, Copy& to) const {
   to.clear();
   for (const Bytes part : ring_parts(ring_, end + ring_.size() - size, end + ring_.size())) {
-    to.insert(to.end(), part.begin(), part.end());
+    to.append_range(part);
   }
 }
 

@@ -93,8 +93,8 @@ std::string path_to_deleted(std::int32_t pid, const MemoryRegion& region) {
 std::string path_to_open(std::int32_t pid, const MemoryRegion& region) {
   if (std::string deleted = path_to_deleted(pid, region); !deleted.empty()) return deleted;
   std::string rooted = fmt::format("/proc/{}/root{}", pid, region.path);
-  struct stat theirs {};
-  struct stat ours {};
+  struct stat theirs{};
+  struct stat ours{};
   if (stat(rooted.c_str(), &theirs) != 0) return region.path;
   const bool same = stat(region.path.c_str(), &ours) == 0 && ours.st_dev == theirs.st_dev &&
                     ours.st_ino == theirs.st_ino;

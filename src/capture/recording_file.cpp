@@ -83,8 +83,8 @@ bool RecordingFile::has_room_for(std::uint64_t size) {
 
 // None for a device, or a file system that does not count its blocks.
 std::optional<std::uint64_t> RecordingFile::free_space() const {
-  struct stat file {};
-  struct statvfs disk {};
+  struct stat file{};
+  struct statvfs disk{};
   if (fstat(writer_.descriptor(), &file) != 0 || !S_ISREG(file.st_mode)) return std::nullopt;
   if (fstatvfs(writer_.descriptor(), &disk) != 0 || disk.f_blocks == 0) return std::nullopt;
   return std::uint64_t{disk.f_bavail} * disk.f_frsize;

@@ -20,7 +20,7 @@ class WireWriter {
   const std::vector<std::uint8_t>& bytes() const { return bytes_; }
 
  private:
-  void append(Bytes bytes) { bytes_.insert(bytes_.end(), bytes.begin(), bytes.end()); }
+  void append(Bytes bytes) { bytes_.append_range(bytes); }
 
   template <typename T>
   void put(const T& value) {

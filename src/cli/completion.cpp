@@ -17,7 +17,7 @@ struct Completer {
 Completer completer_of(const Option& option) {
   const std::string& value = option.is_positional() ? option.names : option.value_name;
   if (option.arity == Arity::rest) return {"-c", "_normal"};
-  if (value.find('|') != std::string::npos) {
+  if (value.contains('|')) {
     std::string words = value;
     std::ranges::replace(words, '|', ' ');
     return {fmt::format("-W '{}'", words), fmt::format("({})", words)};
@@ -56,7 +56,7 @@ std::string bash_case(const Command& command) {
 std::string zsh_text(std::string_view text, std::string_view special) {
   std::string escaped;
   for (const char c : text) {
-    if (special.find(c) != std::string_view::npos) escaped += '\\';
+    if (special.contains(c)) escaped += '\\';
     escaped += c == '\'' ? std::string("'\\''") : std::string(1, c == '\n' ? ' ' : c);
   }
   return escaped;

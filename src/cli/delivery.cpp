@@ -94,7 +94,7 @@ bool holds_recording(const std::string& path) {
   std::ifstream(path).read(start.data(), static_cast<std::streamsize>(start.size()));
   constexpr std::string_view sync_point =
       "\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82";
-  return start.starts_with("PERFILE2") || start.find(sync_point) != std::string::npos;
+  return start.starts_with("PERFILE2") || start.contains(sync_point);
 }
 
 bool replaces_a_file(const Delivery& delivery) {

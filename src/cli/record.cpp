@@ -86,9 +86,8 @@ void summarise(RecordConsole& console, const RecordOptions& options, const Sessi
   } else if (status.trace_size == 0) {
     console.say("nothing ran that was to be traced, so the recording holds no trace");
   } else if (status.signal != 0) {
-    const bool crashed =
-        std::ranges::count(std::array{SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS},
-                           status.signal) != 0;
+    const bool crashed = std::ranges::contains(
+        std::array{SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS}, status.signal);
     if (crashed) fmt::print(stderr, "{}", crash_history(options.output, status.trace_size));
     console.say(fmt::format("the program was killed by signal {} ({}); next: hwtrace history{}",
                             status.signal, strsignal(status.signal), argument));

@@ -21,8 +21,8 @@ void on_witnessed_signal(int signal) {
 }
 
 struct sigaction set_action(int signal, void (*handler)(int)) {
-  struct sigaction action {};
-  struct sigaction previous {};
+  struct sigaction action{};
+  struct sigaction previous{};
   action.sa_handler = handler;
   action.sa_flags = SA_RESTART;
   sigaction(signal, &action, &previous);

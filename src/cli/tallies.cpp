@@ -118,7 +118,7 @@ Command merge_command() {
   add_code_options(command, merging->code);
   command.run = [merging] {
     std::vector<std::string> inputs = files_of(merging->code);
-    inputs.insert(inputs.end(), merging->parts.begin(), merging->parts.end());
+    inputs.append_range(merging->parts);
     return deliver(merging->delivery, inputs, [&](Output& out, const Progress&) {
       return merge_parts(merging->parts, merging->code, merging->options, out);
     });

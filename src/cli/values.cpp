@@ -53,8 +53,7 @@ Nanoseconds parse_duration(std::string_view text) {
                                            {"m", 60 * second},
                                            {"min", 60 * second},
                                            {"h", 3600 * second}});
-  const bool fraction_of_nothing =
-      text.find('.') != std::string_view::npos && std::isdigit(text.back()) != 0;
+  const bool fraction_of_nothing = text.contains('.') && std::isdigit(text.back()) != 0;
   if (!value || fraction_of_nothing) {
     fail_usage("'{}' is not a time such as 800ns, 200us, 1.5ms or 2s", printable(text));
   }

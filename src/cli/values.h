@@ -41,7 +41,7 @@ Option choice_option(std::string names, std::string help, Target& target, Choice
   std::string words;
   for (const auto& choice : choices) words += (words.empty() ? "" : "|") + choice.first;
   return {std::move(names), words, std::move(help), Arity::once,
-          [&target, choices, words](const std::string& word) {
+          [&target, choices = std::move(choices), words](const std::string& word) {
             const auto found = std::ranges::find(choices, word, &Choices<T>::value_type::first);
             if (found == choices.end()) fail_usage("'{}' is not one of {}", printable(word), words);
             target = found->second;

@@ -19,8 +19,7 @@ void list_coresight_packets(const recording::Stream& stream, PacketSink& sink) {
         semicolon == text.npos ? "" : trimmed(text.substr(semicolon + 1));
     std::string payload =
         fmt::format("id={:x}{}{}", unit.trace_id, fields.empty() ? "" : " ", fields);
-    std::ranges::replace_if(
-        payload, [](char letter) { return letter < ' '; }, ' ');
+    std::ranges::replace_if(payload, [](char letter) { return letter < ' '; }, ' ');
     sink.on_packet({.offset = offset, .kind = trimmed(text.substr(0, colon)), .payload = payload});
   };
   client.on_damage = [&](std::uint64_t offset) {

@@ -138,7 +138,7 @@ std::size_t Follower::list_items(std::span<const HopId> hops, Memo::Item* to,
   if (output_ == Output::summaries)
     return summariser_->summarise({found.data(), hops.size()}, to, last_hops);
   static_assert(sizeof(void*) == sizeof(Memo::Item));
-  std::memcpy(to, found.data(), hops.size() * sizeof(Memo::Item));
+  std::memcpy(to, &found, hops.size() * sizeof(Memo::Item));
   std::iota(last_hops, last_hops + hops.size(), 0);
   return hops.size();
 }

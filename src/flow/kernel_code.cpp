@@ -123,8 +123,7 @@ void KernelCode::find_core() {
   if (own == nullptr) own = elf_if_any(file_under(files_.root, "proc/kcore"));
   if (own != nullptr) cores_ = {own};
   if (own == nullptr || files_.id == 0) {
-    cores_.insert(cores_.end(), files_.supplied.kernel_cores.begin(),
-                  files_.supplied.kernel_cores.end());
+    cores_.append_range(files_.supplied.kernel_cores);
   }
   memory_ = cores_.empty() ? live_memory_.get() : &catalog_.make<image::CoreMemory>(cores_.back());
   if (memory_ != nullptr) return;

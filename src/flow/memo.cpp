@@ -104,7 +104,7 @@ void Memo::drop_rare_steps() {
     if (step_counts_[step] > most_rare_count) kept.push_back({trails_[step].first_item, 0, step});
   }
   move_counts_to_hops();
-  for (std::uint32_t step = 1; Rank & rank : kept) {
+  for (std::uint32_t step = 1; Rank& rank : kept) {
     steps_[step] = steps_[rank.index];
     trails_[step] = trails_[rank.index];
     trails_[step].follower = 0;
@@ -207,7 +207,7 @@ void Memo::keep_calls(Step& step, const Walk& walk) {
   } else {
     step.calls = {static_cast<NodeId>(long_calls_.size()), static_cast<NodeId>(calls.size())};
     step.depth_change = long_depth_change;
-    long_calls_.insert(long_calls_.end(), calls.begin(), calls.end());
+    long_calls_.append_range(calls);
   }
 }
 

@@ -132,7 +132,7 @@ void PhraseBook::add(const Phrase& phrase, std::size_t size, std::span<const std
   if (phrases_.size() == counts_.size()) grow();
   if (!index(phrase, phrases_.size(), size)) return;
   phrases_.push_back(phrase);
-  steps_.insert(steps_.end(), steps.begin(), steps.end());
+  steps_.append_range(steps);
   step_ends_.push_back(steps_.size());
 }
 

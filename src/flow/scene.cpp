@@ -299,9 +299,7 @@ bool Scene::is_emulated() const { return state_->emulated.has_value(); }
 
 std::vector<const image::Module*> Scene::modules() const {
   std::vector<const image::Module*> all;
-  const auto add = [&](std::span<const image::Module* const> some) {
-    all.insert(all.end(), some.begin(), some.end());
-  };
+  const auto add = [&](std::span<const image::Module* const> some) { all.append_range(some); };
   add(state_->supplied.modules());
   add(state_->dump_catalog.modules());
   if (state_->emulated) add(state_->emulated->modules());

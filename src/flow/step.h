@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <utility>
 
 #include "flow/step_key.h"
 #include "flow/walker.h"
@@ -61,7 +62,7 @@ struct StepIndex {
       number = steps[number].chain;
       if (number == 0) return 0;
     }
-    if (number == 0) __builtin_unreachable();
+    if (number == 0) std::unreachable();
     return number;
   }
   template <typename Fits>

@@ -49,7 +49,7 @@ std::vector<std::uint8_t> build_id_in(Bytes first_page) try {
 }
 
 void check_folder(const std::string& path, std::string_view option) {
-  struct stat status {};
+  struct stat status{};
   if (path.empty()) return;
   if (::stat(path.c_str(), &status) != 0) fail_errno("cannot open the {} {}", option, path);
   if (!S_ISDIR(status.st_mode)) fail("the {} {} is not a folder", option, path);

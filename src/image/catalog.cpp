@@ -20,8 +20,7 @@ const ElfModule& Catalog::recorded_file(const FileFinder& finder, const WantedFi
 const ElfModule& Catalog::given_file(const FileFinder& finder,
                                      std::shared_ptr<const ElfFile> file) {
   const std::string path = file->name();
-  return make<ElfModule>(
-      path, Bytes{}, [file = std::move(file)] { return file; }, finder);
+  return make<ElfModule>(path, Bytes{}, [file = std::move(file)] { return file; }, finder);
 }
 
 const LazyMapping& Catalog::file_mapping(const ElfModule& module, Address start, Address end,

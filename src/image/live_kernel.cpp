@@ -24,8 +24,7 @@ std::string pseudo_file_text(const char* path) {
 
 std::string live_kallsyms(Bytes build_id) {
   const bool is_running =
-      !build_id.empty() &&
-      pseudo_file_text("/sys/kernel/notes").find(as_text(build_id)) != std::string::npos;
+      !build_id.empty() && pseudo_file_text("/sys/kernel/notes").contains(as_text(build_id));
   return is_running ? pseudo_file_text("/proc/kallsyms") : "";
 }
 

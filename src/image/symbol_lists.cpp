@@ -48,7 +48,7 @@ std::optional<Address> Kallsyms::address_of(std::string_view name) const {
 void Kallsyms::fill(SymbolTable& table, Address start, Address end) const {
   for (auto entry = std::ranges::lower_bound(entries_, start, {}, &Entry::address);
        entry != entries_.end() && entry->address < end; ++entry) {
-    if (std::string_view("tTwW").find(entry->type) == std::string_view::npos) continue;
+    if (!std::string_view("tTwW").contains(entry->type)) continue;
     const auto next =
         std::ranges::upper_bound(entry, entries_.end(), entry->address, {}, &Entry::address);
     const std::uint64_t room =

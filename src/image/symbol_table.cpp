@@ -103,8 +103,8 @@ std::vector<const Symbol*> SymbolTable::named(std::string_view name) const {
   std::vector<const Symbol*> found;
   for (const Entry& entry : entries_) {
     const std::string_view linkage = entry.symbol.linkage_name;
-    if (!matches(linkage) && !(is_mangled(linkage) && linkage.find(hint) != std::string::npos &&
-                               matches(demangle(linkage)))) {
+    if (!matches(linkage) &&
+        !(is_mangled(linkage) && linkage.contains(hint) && matches(demangle(linkage)))) {
       continue;
     }
     const Symbol* symbol = at(entry.symbol.start);

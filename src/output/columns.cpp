@@ -37,7 +37,7 @@ Columns::Columns(const RowFormat& format, std::span<const std::string_view> know
 }
 
 bool Columns::has(std::size_t field) const {
-  return std::ranges::find(columns_, field, &Column::field) != columns_.end();
+  return std::ranges::contains(columns_, field, &Column::field);
 }
 
 }  // namespace hwtrace::output

@@ -89,7 +89,7 @@ std::unique_ptr<Output> descriptor_output(int descriptor, std::string name) {
 }
 
 std::unique_ptr<Output> file_output(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   const bool names_descriptor = path.starts_with("/dev/std") || path.starts_with("/dev/fd/");
   if (::stat(path.c_str(), &status) != 0 || (S_ISREG(status.st_mode) && !names_descriptor)) {
     return std::make_unique<WholeFileOutput>(path);

@@ -48,7 +48,7 @@ std::string printable_without(std::string_view name, std::string_view separators
     const auto [code, size] = first_character(name);
     if (code == '\\' || code == '\t' || code == '\n') {
       text += code == '\\' ? "\\\\" : code == '\t' ? "\\t" : "\\n";
-    } else if (acts_on_display(code) || separators.find(name[0]) != std::string_view::npos) {
+    } else if (acts_on_display(code) || separators.contains(name[0])) {
       text += fmt::format("\\x{:02x}", static_cast<unsigned char>(name[0]));
     } else {
       text += name.substr(0, size);

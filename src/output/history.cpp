@@ -105,10 +105,9 @@ std::vector<HistoryRow> final_stack_rows(const ThreadHistory& thread,
 std::vector<HistoryRow> line_rows(const ThreadHistory& thread, const HistoryOptions& options) {
   std::vector<CodePlace> places;
   for (const flow::Hop* hop : thread.hops) {
-    analysis::for_each_instruction(hop->block->start, analysis::sizes_of(*hop->block),
-                                   [&](Address address, auto) {
-                                     places.push_back({address, hop->block->mapping});
-                                   });
+    analysis::for_each_instruction(
+        hop->block->start, analysis::sizes_of(*hop->block),
+        [&](Address address, auto) { places.push_back({address, hop->block->mapping}); });
     places.emplace_back();
   }
   if (!places.empty()) places.back() = last_place(thread);

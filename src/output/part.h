@@ -15,7 +15,6 @@ struct Part {
     std::uint32_t count = 1;
     std::uint32_t number = 1;
 
-    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees a 0 in the default.
     auto operator<=>(const Shard&) const = default;
   };
 

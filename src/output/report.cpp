@@ -90,6 +90,7 @@ class ReportData {
 
   std::string guests_json() const {
     std::vector<std::string> rows;
+    rows.reserve(profile_.guests.size());
     for (const auto& [title, runs] : profile_.guests) {
       rows.push_back(json_texts({title, count_text(runs.exits), duration_text(runs.in_guest),
                                  duration_text(runs.in_host)}));

@@ -20,7 +20,7 @@ bool is_source_name(std::string_view path) {
   const std::string_view name = analysis::file_name_of(path);
   const std::size_t dot = name.rfind('.');
   if (dot == std::string_view::npos) return path.starts_with("/usr/include/c++/");
-  return endings.find(std::string(name.substr(dot)) + '.') != std::string_view::npos;
+  return endings.contains(std::string(name.substr(dot)) + '.');
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace hwtrace::pt {
 Errata errata_of(const std::optional<CpuModel>& cpu) {
   if (!cpu) return {};
   const auto is = [&](unsigned family, std::initializer_list<unsigned> models) {
-    return cpu->family == family && std::ranges::count(models, cpu->model) != 0;
+    return cpu->family == family && std::ranges::contains(models, cpu->model);
   };
   const bool broadwell = is(6, {0x3d, 0x47, 0x4f, 0x56});
   const bool skylake_client = is(6, {0x4e, 0x5e, 0x8e, 0x9e, 0xa5, 0xa6});

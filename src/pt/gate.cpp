@@ -9,7 +9,7 @@ namespace {
 constexpr std::size_t max_timed_calls = 4096;
 
 bool lists(const std::vector<Address>& places, Address ip) {
-  return std::ranges::find(places, ip) != places.end();
+  return std::ranges::contains(places, ip);
 }
 
 // Keeps the parts of the ranges that lie outside `start` up to `end`.

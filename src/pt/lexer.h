@@ -42,7 +42,7 @@ struct Batch {
 
   // The outcomes from `position` on, from bit 63 down; at least `max_outcomes` of them.
   std::uint64_t word_at(std::size_t position) const {
-    return __builtin_bswap64(load<std::uint64_t>(bits.data() + position / 8)) << position % 8;
+    return std::byteswap(load<std::uint64_t>(bits.data() + position / 8)) << position % 8;
   }
   Outcomes outcomes_at(std::size_t position, unsigned count) const {
     return outcomes_of(word_at(position), count);
@@ -75,7 +75,7 @@ class OutcomeWriter {
   void append_aligned(std::uint64_t aligned, unsigned count) {
     const unsigned used = size_ % 8;
     pending_ |= aligned >> used;
-    store(bits_ + size_ / 8, __builtin_bswap64(pending_));
+    store(bits_ + size_ / 8, std::byteswap(pending_));
     pending_ <<= (used + count) & 56;
     size_ += count;
   }

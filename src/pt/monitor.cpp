@@ -118,8 +118,7 @@ void Monitor::note_interruption(Address ip) {
 }
 
 bool Monitor::is_snapshot_place(Address ip) const {
-  return std::ranges::find(gate_->snapshots, ip) != gate_->snapshots.end() && wanted_ &&
-         in_address_space();
+  return std::ranges::contains(gate_->snapshots, ip) && wanted_ && in_address_space();
 }
 
 bool Monitor::ends_slow_call(BranchKind kind, Address next, Address to) {

@@ -52,7 +52,7 @@ struct Position {
     std::uint64_t groups = (outcomes & 0xffffff) | (outcomes >> 24) << 32;
     groups = (groups & 0x00000fff'00000fff) | (groups & 0x00fff000'00fff000) << 4;
     groups = (groups & 0x003f003f'003f003f) << 1 | (groups & 0x0fc00fc0'0fc00fc0) << 3;
-    store(at, __builtin_bswap64((groups | tnts.stop_bits) << tnts.shift));
+    store(at, std::byteswap((groups | tnts.stop_bits) << tnts.shift));
     at += tnts.size;
     const auto& [header, size] = tip_layouts[63 - std::countl_zero((to ^ last_ip) | 1)];
     store(at, to << 8 | header);

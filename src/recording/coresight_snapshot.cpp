@@ -168,7 +168,7 @@ class SnapshotReader {
     if (const auto unit = unit_of(device)) units_.emplace_back(device_name, *unit);
     if (lowercase(device.text("device", "class")) != "core") return;
     const Core core{static_cast<std::int32_t>(cores_.size()),
-                    lowercase(device.text("device", "type")).find("-m") != std::string::npos};
+                    lowercase(device.text("device", "type")).contains("-m")};
     cores_[device_name] = core;
     for (const auto& [name, entries] : device.sections()) {
       if (!name.starts_with("dump")) continue;

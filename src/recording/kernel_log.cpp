@@ -59,8 +59,7 @@ std::string_view payload_of(std::string_view message) {
   const std::string_view word(start, message.end());
   if (word.size() == full_line_size) return word;
   const std::string_view before = trimmed({message.begin(), start});
-  const bool stands_alone =
-      before.empty() || std::string_view("]>:;").find(before.back()) != std::string_view::npos;
+  const bool stands_alone = before.empty() || std::string_view("]>:;").contains(before.back());
   return stands_alone && word.size() < full_line_size && word.size() % 4 == 0 ? word : "";
 }
 
@@ -135,8 +134,8 @@ bool read_kernel_log(Recording& recording, std::string_view log) {
   while (!log.empty()) {
     const std::string message = message_of(trimmed(take_line(log)));
     const std::string lower = lowercase(message);
-    const bool starts = lower.find("pt dump start") != std::string::npos;
-    const bool ends = lower.find("pt dump end") != std::string::npos;
+    const bool starts = lower.contains("pt dump start");
+    const bool ends = lower.contains("pt dump end");
     if (dump && (starts || ends)) {
       dump->finish(recording, ends ? number_after(lower, "end", 16) : std::nullopt);
       dump.reset();

@@ -34,7 +34,7 @@ Bytes keep_mapped(Recording& recording, std::shared_ptr<const MappedFile> file) 
 
 // Decoding seeks, so what comes through a pipe goes to a temporary file first.
 Bytes load_descriptor(Recording& recording, int fd) {
-  struct stat status {};
+  struct stat status{};
   if (::fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && ::lseek(fd, 0, SEEK_CUR) == 0) {
     return keep_mapped(recording, std::make_shared<const MappedFile>(fd, recording.name));
   }

@@ -96,7 +96,7 @@ void set_filters(std::string_view filter, Recording& recording) {
                                                    : ranges.end();
     if (own != ranges.end()) stream.pt.filters = own->second;
     if (own == ranges.end() && !ranges.empty()) continue;
-    stream.pt.filters.insert(stream.pt.filters.end(), absolute.begin(), absolute.end());
+    stream.pt.filters.append_range(absolute);
   }
 }
 

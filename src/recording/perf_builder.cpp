@@ -133,7 +133,7 @@ struct SidebandEncoder {
 }  // namespace
 
 Builder& Builder::put_bytes(Bytes bytes) {
-  bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+  bytes_.append_range(bytes);
   return *this;
 }
 

@@ -23,7 +23,7 @@ perf::Trailer trailer_of(const StreamPosition& stream, Nanoseconds time) {
 
 // Such as /dev/null, which is written in place.
 bool is_device(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode)) return false;
   if (S_ISCHR(status.st_mode)) return true;
   fail("cannot record to {}: it is not a regular file; name another with -o", path);

@@ -32,7 +32,7 @@ void store_file(std::int32_t machine, std::string_view path, Bytes content,
                             static_cast<std::uint16_t>(bytes.size())};
     sideband::Private record{.kind = stored_file_kind};
     for (const Bytes part : {bytes_of(piece), text_bytes(path), bytes}) {
-      record.body.insert(record.body.end(), part.begin(), part.end());
+      record.body.append_range(part);
     }
     write(std::move(record));
   }

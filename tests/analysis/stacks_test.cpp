@@ -226,7 +226,7 @@ std::multiset<std::string> own_frames(const Workspace& workspace, const std::str
     std::string stack;
     for (const std::string& frame : split(line, ';')) {
       // Go's unwinder hides the wrappers that its compiler makes for `go` statements.
-      if (frame.starts_with(prefix) && frame.find(".func") == std::string::npos)
+      if (frame.starts_with(prefix) && !frame.contains(".func"))
         stack += (stack.empty() ? "" : ";") + frame;
     }
     stacks.insert(stack);
@@ -258,8 +258,8 @@ TEST(FullStacks, FollowGoroutinesAsGosUnwinderDoes) {
     // Scheduling differs from run to run, and now and then a switch fits two goroutines.
     const auto certain = own_frames(workspace, "main.mark", "main.own");
     EXPECT_TRUE(std::ranges::includes(truth, certain)) << testing::PrintToString(certain);
-    const bool guessed = workspace.run("hwtrace calls --depth 0").err.find("several coroutines") !=
-                         std::string::npos;
+    const bool guessed =
+        workspace.run("hwtrace calls --depth 0").err.contains("several coroutines");
     EXPECT_TRUE(guessed || certain == truth) << testing::PrintToString(certain);
   }
 }

@@ -53,7 +53,7 @@ TEST(SortedOrder, AgreesWithAStableSortOnManyRanks) {
   std::mt19937_64 random(1);
   for (const std::uint64_t varying_bits : {0ULL, 0x3ffULL, 0x8000'7f00'0010'0001ULL, ~0ULL}) {
     std::vector<Rank> items(3000);
-    for (std::uint32_t index = 0; Rank & item : items)
+    for (std::uint32_t index = 0; Rank& item : items)
       item = {random() & varying_bits, static_cast<std::uint32_t>(random()) & 0x8000'0003, index++};
     const auto order = sorted_order(items.size(), [&](std::size_t at) { return items[at]; });
     std::ranges::stable_sort(items, {},

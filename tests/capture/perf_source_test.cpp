@@ -93,12 +93,11 @@ TEST_F(PerfSource, GoesOnAfterAFullRing) {
 
 TEST_F(PerfSource, TellsOfLostSideband) {
   std::atomic<bool> told = false;
-  const Session session(options,
-                        {.on_message =
-                             [&](const std::string& line) {
-                               told = told || line.find("dropped sideband") != line.npos;
-                             }},
-                        {capture::perf_source(kernel)});
+  const Session session(
+      options,
+      {.on_message =
+           [&](const std::string& line) { told = told || line.contains("dropped sideband"); }},
+      {capture::perf_source(kernel)});
   kernel.run(1, program, {});
   kernel.report_sideband(PERF_RECORD_COMM, 0, std::string(300 << 10, 'x'));
   kernel.report_sideband(PERF_RECORD_COMM, 0, "12345678name");

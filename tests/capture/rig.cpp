@@ -186,7 +186,7 @@ void Rig::replay(Session& session, Pace pace) {
   std::uint64_t emitted = 0;
   for (const auto& part : trace_of(program_, *unit)) {
     if (pace == Pace::burst) {
-      burst.insert(burst.end(), part.begin(), part.end());
+      burst.append_range(part);
       continue;
     }
     unit->emit(part);

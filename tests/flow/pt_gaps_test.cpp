@@ -35,7 +35,7 @@ std::vector<std::uint8_t> trace_from(Address start, const Packets& rest) {
                      {.kind = PacketKind::mode_exec, .value = 1},
                      fup(start),
                      {PacketKind::psbend}};
-  packets.insert(packets.end(), rest.begin(), rest.end());
+  packets.append_range(rest);
   return pt::encode(packets);
 }
 

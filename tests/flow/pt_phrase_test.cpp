@@ -96,7 +96,7 @@ template <typename Flow>
 std::vector<std::uint8_t> trace_from_1000(Flow flow) {
   std::vector<std::uint8_t> trace;
   pt::Unit unit({.tsc = false, .psb_bytes = 1 << 20},
-                [&](Bytes bytes) { trace.insert(trace.end(), bytes.begin(), bytes.end()); });
+                [&](Bytes bytes) { trace.append_range(bytes); });
   unit.enable(0x1000);
   flow(unit);
   unit.flush();

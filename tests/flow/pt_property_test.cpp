@@ -64,9 +64,8 @@ void append(FlowLog& log, const FlowLog& more) {
     event.after += log.instructions.size();
     log.events.push_back(event);
   }
-  log.instructions.insert(log.instructions.end(), more.instructions.begin(),
-                          more.instructions.end());
-  log.times.insert(log.times.end(), more.times.begin(), more.times.end());
+  log.instructions.append_range(more.instructions);
+  log.times.append_range(more.times);
 }
 
 TEST(RandomPrograms, ProcessesAtTheSameAddressesShareADecoder) {
@@ -87,7 +86,7 @@ TEST(RandomPrograms, ProcessesAtTheSameAddressesShareADecoder) {
           {.task = {.pid = pid, .tid = pid},
            .what = recording::CopiedCode{program.base, text_bytes(program.code), "code"}});
       for (const auto& [edge, count] : run.edges) edges[edge] += count;
-      instructions.insert(instructions.end(), run.instructions.begin(), run.instructions.end());
+      instructions.append_range(run.instructions);
     }
     const flow::Scene scene(std::move(recording), {});
     EXPECT_EQ(count_edges(scene), edges);

@@ -56,7 +56,7 @@ TEST(Sweep, ReturnsFromCallsMadeLongBeforeTheFirstCompressedReturn) {
     SCOPED_TRACE(turns);
     std::vector<std::uint8_t> trace;
     pt::Unit unit({.tsc = false, .psb_bytes = 1 << 20},
-                  [&](Bytes bytes) { trace.insert(trace.end(), bytes.begin(), bytes.end()); });
+                  [&](Bytes bytes) { trace.append_range(bytes); });
     unit.enable(0x1000);
     unit.call(0x1005);
     unit.call(0x100c);

@@ -230,7 +230,7 @@ std::pair<Json, Json> in_comparable_order(const Json& events) {
   std::pair<Json, Json> parts{Json::array(), Json::array()};
   for (const Json& event : events) {
     if (event["kind"] == "tick" || event["kind"] == "end_of_trace") continue;
-    (std::ranges::count(moving, event["kind"].get<std::string>()) != 0 ? parts.first : parts.second)
+    (std::ranges::contains(moving, event["kind"].get<std::string>()) ? parts.first : parts.second)
         .push_back(event);
   }
   std::sort(parts.second.begin(), parts.second.end());

@@ -27,7 +27,7 @@ std::vector<std::uint64_t> digest(const Rope& trace, const pt::VectorLexer* vect
     for (std::uint32_t i = 0; i < token->outcomes_before; ++i)
       outcomes.push_back(batch->outcomes_at(i, 1));
   }
-  tokens.insert(tokens.end(), outcomes.begin(), outcomes.end());
+  tokens.append_range(outcomes);
   return tokens;
 }
 

@@ -167,7 +167,7 @@ TEST(Lexer, VectorsAndScalarsAgreeOnAnyBytes) {
 
 TEST(Sync, FindsAPsbAcrossSeamsAndAfterAPayloadThatLooksLikeOne) {
   std::vector<std::uint8_t> bytes = {0x3d, 0x02, 0x82};
-  bytes.insert(bytes.end(), psb_pattern.begin(), psb_pattern.end());
+  bytes.append_range(psb_pattern);
   bytes.insert(bytes.end(), {0x02, 0x23});
   for (std::size_t seam = 0; seam < bytes.size(); ++seam) {
     Rope trace(Bytes(bytes).first(seam));

@@ -99,9 +99,8 @@ void Stage::switch_to(const sideband::Task& task, std::int32_t cpu) {
 Stage::Lane& Stage::lane(std::int32_t stream) {
   Lane& found = lanes_[stream];
   if (found.unit != nullptr) return found;
-  found.unit = std::make_unique<pt::Unit>(unit, [&found](Bytes bytes) {
-    found.bytes.insert(found.bytes.end(), bytes.begin(), bytes.end());
-  });
+  found.unit =
+      std::make_unique<pt::Unit>(unit, [&found](Bytes bytes) { found.bytes.append_range(bytes); });
   found.position = {.index = static_cast<std::uint32_t>(lanes_.size() - 1)};
   (format_.per_cpu ? found.position.cpu : found.position.tid) = stream;
   found.running = {0, 0};

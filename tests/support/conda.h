@@ -10,7 +10,7 @@ namespace hwtrace::test {
 // Nothing if there is no micromamba to install them with.
 inline std::optional<std::string> conda_prefix(const Workspace& workspace, const std::string& name,
                                                const std::string& packages) {
-  const std::string prefix = shell_quoted((build_dir() / name).string());
+  std::string prefix = shell_quoted((build_dir() / name).string());
   if (workspace.run("[ -d " + prefix + " ] || command -v micromamba").status != 0)
     return std::nullopt;
   workspace.output_of("exec 9>" + prefix + ".lock; flock 9; [ -d " + prefix +

@@ -33,7 +33,7 @@ UniqueFd connect_to(const std::string& path) {
 AgentLink::AgentLink(Recorder& recorder, std::string path, Guest guest)
     : recorder_(recorder), path_(std::move(path)) {
   open();
-  struct stat status {};
+  struct stat status{};
   if (::fstat(stream_.get(), &status) != 0 || !S_ISREG(status.st_mode)) return;
   const MappedFile file(stream_.get(), path_);
   const std::size_t start =
@@ -48,7 +48,7 @@ AgentLink::AgentLink(Recorder& recorder, UniqueFd connected)
 
 // In a shared folder the guest decides what the path is, so a link there is not followed.
 void AgentLink::open() {
-  struct stat status {};
+  struct stat status{};
   if (path_.empty() || ::lstat(path_.c_str(), &status) != 0) return;
   if (S_ISSOCK(status.st_mode)) {
     stream_ = connect_to(path_);
@@ -103,7 +103,7 @@ std::optional<Frame> AgentLink::next_frame() {
 void AgentLink::collect(std::int32_t machine, const FilePart& part) {
   if (part.offset == 0) file_.clear();
   if (part.offset != file_.size()) return;
-  file_.insert(file_.end(), part.bytes.begin(), part.bytes.end());
+  file_.append_range(part.bytes);
   if (file_.size() != part.file_size) return;
   recording::store_file(machine, part.path, std::exchange(file_, {}), [&](sideband::Private piece) {
     recorder_.add({.what = std::move(piece)});

@@ -147,7 +147,7 @@ std::vector<std::uint8_t> encode_frame(const Frame& frame) {
 
 void FrameReader::append(Bytes bytes) {
   buffer_.erase(buffer_.begin(), buffer_.begin() + std::exchange(used_, 0));
-  buffer_.insert(buffer_.end(), bytes.begin(), bytes.end());
+  buffer_.append_range(bytes);
 }
 
 bool FrameReader::find_hello() {

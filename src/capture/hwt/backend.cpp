@@ -61,7 +61,7 @@ Backend configure_coresight(System& system, const RecordOptions& options, const 
   TraceFormat format{.user = levels.user, .kernel = levels.kernel, .config = 0};
   // The trace id is one more than the number of the CPU, or of the thread in its process.
   for (std::uint64_t unit = 0; unit < max_trace_id; ++unit) {
-    if (!options.cpus.empty() && std::ranges::count(options.cpus, unit) == 0) continue;
+    if (!options.cpus.empty() && !std::ranges::contains(options.cpus, unit)) continue;
     format.coresight_units.push_back({recording::perf::etm4_magic, unit, 7, config.configuration,
                                       unit + 1, id(0), id(1), id(2), id(8), 0});
   }

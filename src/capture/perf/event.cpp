@@ -194,7 +194,7 @@ void CpuEvents::drain(const std::function<void(Bytes)>& take) {
     const auto header = load<perf_event_header>(&ring[tail % ring.size()]);
     const auto [first, second] = ring_parts(ring, tail, tail + header.size);
     joined_.assign(first.begin(), first.end());
-    joined_.insert(joined_.end(), second.begin(), second.end());
+    joined_.append_range(second);
     tail += std::max<std::size_t>(header.size, sizeof header);
     __atomic_store_n(&page().data_tail, tail, __ATOMIC_RELEASE);
     if (header.size >= sizeof header + sizeof(recording::perf::Trailer)) take(joined_);

@@ -19,27 +19,11 @@ constexpr long options_to_follow = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE |
 // What the dynamic loader does. Any other call means that the program itself has begun.
 bool is_loader_call(std::uint64_t number) {
   static constexpr std::uint64_t calls[] = {
-    SYS_execve,
-    SYS_brk,
-    SYS_mmap,
-    SYS_munmap,
-    SYS_mprotect,
-    SYS_openat,
-    SYS_close,
-    SYS_read,
-    SYS_pread64,
-    SYS_fstat,
-    SYS_newfstatat,
-    SYS_faccessat,
-    SYS_readlinkat,
-    SYS_getcwd,
-    SYS_uname,
+      SYS_execve,     SYS_brk,       SYS_mmap,       SYS_munmap,   SYS_mprotect,
+      SYS_openat,     SYS_close,     SYS_read,       SYS_pread64,  SYS_fstat,
+      SYS_newfstatat, SYS_faccessat, SYS_readlinkat, SYS_getcwd,   SYS_uname,
 #if defined(__x86_64__)
-    SYS_access,
-    SYS_open,
-    SYS_stat,
-    SYS_readlink,
-    SYS_arch_prctl,
+      SYS_access,     SYS_open,      SYS_stat,       SYS_readlink, SYS_arch_prctl,
 #endif
   };
   return std::ranges::find(calls, number) != std::end(calls);

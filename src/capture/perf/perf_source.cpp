@@ -66,7 +66,7 @@ class PerfSource final : public Source {
   bool poll(std::chrono::milliseconds timeout) override {
     std::vector<CpuEvents*> all = traces();
     for (const auto& more : {sideband_->events(), named_ ? named_->events() : decltype(all)()}) {
-      all.insert(all.end(), more.begin(), more.end());
+      all.append_range(more);
     }
     wait_for_any(all, holder_.follows() ? 1 : timeout.count());
     if (holder_.follows()) await_code();

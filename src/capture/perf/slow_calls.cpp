@@ -64,11 +64,11 @@ bool SlowCalls::leave(const Hit& hit) {
 
 std::vector<Address> SlowCalls::awaited(std::size_t most) const {
   std::vector<Hit> calls;
-  for (const auto& [tid, open] : open_) calls.insert(calls.end(), open.begin(), open.end());
+  for (const auto& [tid, open] : open_) calls.append_range(open);
   std::ranges::sort(calls, {}, &Hit::time);
   std::vector<Address> addresses;
   for (const Hit& call : calls) {
-    if (addresses.size() < most && std::ranges::count(addresses, call.return_address) == 0) {
+    if (addresses.size() < most && !std::ranges::contains(addresses, call.return_address)) {
       addresses.push_back(call.return_address);
     }
   }

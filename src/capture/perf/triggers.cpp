@@ -144,7 +144,7 @@ void Triggers::watch_returns(const std::vector<CpuEvents*>& traces) {
       calls_.awaited(std::ranges::count(breakpoints_, Role::return_address, &Breakpoint::role));
   const auto worth = [&](const Breakpoint& breakpoint) {
     if (breakpoint.role != Role::return_address) return 3;
-    if (std::ranges::count(awaited, breakpoint.address) != 0) return 2;
+    if (std::ranges::contains(awaited, breakpoint.address)) return 2;
     return breakpoint.address != 0 ? 1 : 0;
   };
   for (const Address address : awaited) {

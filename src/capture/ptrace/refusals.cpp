@@ -84,8 +84,8 @@ Availability probe_ptrace() {
 }
 
 std::string why_privileged(const std::string& path) {
-  struct stat file {};
-  struct statvfs mount {};
+  struct stat file{};
+  struct statvfs mount{};
   if (stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return "";
   const char* reason = nullptr;
   if ((file.st_mode & S_ISUID) && file.st_uid != geteuid()) {

@@ -38,7 +38,7 @@ class RepeatedRuns::MemoryBuffer final : public Buffer {
  public:
   void write(Bytes first, Bytes more) override {
     if (bytes.size() > most_trace_bytes) return;
-    for (const Bytes part : {first, more}) bytes.insert(bytes.end(), part.begin(), part.end());
+    for (const Bytes part : {first, more}) bytes.append_range(part);
   }
   void mark_loss() override {}  // the decoder finds its way again at the next PSB
   void close() override {}

@@ -72,7 +72,7 @@ void repeat_exec(const Tracee& tracee) {
   tracee.set_registers(registers);
 }
 
-void kill_and_reap(pid_t pid) {
+void kill_and_reap(pid_t pid) try {
   kill(pid, SIGKILL);
   for (const Tracee tracee(pid); WIFSTOPPED(tracee.wait());) {
     try {
@@ -81,6 +81,8 @@ void kill_and_reap(pid_t pid) {
       // Its exit is reported next.
     }
   }
+} catch (const std::exception&) {
+  // Destructors call this. With no way to wait, the process is dead all the same.
 }
 
 }  // namespace hwtrace::capture

@@ -60,7 +60,7 @@ bool set_debug_register(pid_t tid, std::size_t number, std::uint64_t value) {
 
 // A guardian has sent these values along with the stop. Some requests take their size.
 template <typename T>
-T get_of_thread(__ptrace_request operation, pid_t tid, T GuardianMessage::*known) {
+T get_of_thread(__ptrace_request operation, pid_t tid, T GuardianMessage::* known) {
   if (GuardianLink* const link = GuardianLink::current()) return link->stop_of(tid).*known;
   T value{};
   request_directly(operation, tid, sizeof value, &value);
@@ -68,7 +68,7 @@ T get_of_thread(__ptrace_request operation, pid_t tid, T GuardianMessage::*known
 }
 
 template <typename T>
-void set_of_thread(__ptrace_request operation, pid_t tid, T GuardianMessage::*known,
+void set_of_thread(__ptrace_request operation, pid_t tid, T GuardianMessage::* known,
                    const T& value) {
   if (GuardianLink* const link = GuardianLink::current()) {
     link->stop_of(tid).*known = value;

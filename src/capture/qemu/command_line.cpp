@@ -71,7 +71,7 @@ CommandLine::CommandLine(std::vector<std::string> words) : words_(std::move(word
   }
   const std::string& program = words_[program_];
   check_accelerator();
-  if (program.substr(program.rfind('/') + 1).find("x86_64") == std::string::npos) {
+  if (!program.substr(program.rfind('/') + 1).contains("x86_64")) {
     fail("the qemu source cannot trace {}; use {}, which also runs 16 and 32-bit guests", program,
          default_program);
   }

@@ -66,8 +66,8 @@ std::vector<AddressRange> Coasting::places(Mode mode) const {
     for (const Address point : *points) ranges.push_back({point, point});
   }
   if (mode == Mode::paused) return ranges;
-  ranges.insert(ranges.end(), gate.filters.begin(), gate.filters.end());
-  ranges.insert(ranges.end(), gate.stop_ranges.begin(), gate.stop_ranges.end());
+  ranges.append_range(gate.filters);
+  ranges.append_range(gate.stop_ranges);
   return ranges;
 }
 
@@ -210,7 +210,7 @@ void Coasting::repair_after_breakpoint() {
   const Address pc = thread_.tracee.registers().rip;
   const std::vector<AddressRange>& filters = thread_.trace->gate().filters;
   if (shared_.open_frames > 0 && pt::any_contains(filters, pc) &&
-      std::ranges::find(filters, pc, &AddressRange::first) == filters.end()) {
+      !std::ranges::contains(filters, pc, &AddressRange::first)) {
     --shared_.open_frames;
   }
 }

@@ -54,7 +54,7 @@ std::optional<Offset> CodeCache::follow_link(Offset site) {
   const Key key{link->pc, link->mode};
   if (!demand(key, false)) return std::nullopt;
   Target& target = target_at(key);
-  if (std::ranges::find(target.links, site) == target.links.end()) target.links.push_back(site);
+  if (!std::ranges::contains(target.links, site)) target.links.push_back(site);
   point(site, target);
   return target.entrances.plain;
 }

@@ -1,5 +1,7 @@
 #include "capture/soft/critical_sections.h"
 
+#include <ranges>
+
 #include <linux/rseq.h>
 
 namespace hwtrace::capture::soft {
@@ -29,9 +31,7 @@ void CriticalSections::forget(Address start, Address end) {
 }
 
 std::vector<CriticalSection> CriticalSections::all() const {
-  std::vector<CriticalSection> sections;
-  for (const auto& [end, section] : by_end_) sections.push_back(section);
-  return sections;
+  return by_end_ | std::views::values | std::ranges::to<std::vector>();
 }
 
 const CriticalSection* CriticalSections::find(Address pc) const {

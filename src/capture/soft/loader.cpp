@@ -35,9 +35,8 @@ std::optional<std::uint64_t> file_offset_of_hook(const image::ElfFile& file) {
 bool links_leak_sanitizer(const image::ElfFile& program) {
   const image::Section* const strings = program.section(".dynstr");
   const std::string_view names = strings ? as_text(strings->bytes) : "";
-  return std::ranges::any_of(
-      std::array{"__asan_init", "__lsan_init", "liblsan.so"},
-      [&](const char* name) { return names.find(name) != std::string_view::npos; });
+  return std::ranges::any_of(std::array{"__asan_init", "__lsan_init", "liblsan.so"},
+                             [&](const char* name) { return names.contains(name); });
 }
 
 }  // namespace

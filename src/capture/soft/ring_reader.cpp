@@ -116,7 +116,7 @@ const RingReader::Record* RingReader::read_plain_branches(const Record* from, co
           unit.indirects({reinterpret_cast<const pt::Unit::Run*>(from), std::size_t(end - from)});
       if (from == end || from->kind() == SOFT_RECORD_RETURN) break;
     }
-    __builtin_prefetch(from + SOFT_PREFETCH / sizeof(Record));
+    __builtin_prefetch(reinterpret_cast<const char*>(from) + SOFT_PREFETCH);
     const Record record = *from;
     const unsigned kind = record.kind();
     if (kind > SOFT_RECORD_OUTCOMES) break;

@@ -25,8 +25,8 @@ key_t segment_key(pid_t maker) { return 0x68000000 | maker; }
 std::string memory_file_name(pid_t maker) { return fmt::format("hwtrace-soft-{}", maker); }
 
 bool shares_ipc_namespace(pid_t tid) {
-  struct stat ours {};
-  struct stat theirs {};
+  struct stat ours{};
+  struct stat theirs{};
   return stat("/proc/self/ns/ipc", &ours) == 0 &&
          stat(fmt::format("/proc/{}/ns/ipc", tid).c_str(), &theirs) == 0 &&
          ours.st_ino == theirs.st_ino;

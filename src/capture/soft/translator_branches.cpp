@@ -6,7 +6,7 @@ namespace hwtrace::capture::soft {
 namespace {
 
 bool is_among(const std::vector<Address>& places, Address pc) {
-  return std::ranges::find(places, pc) != places.end();
+  return std::ranges::contains(places, pc);
 }
 
 }  // namespace

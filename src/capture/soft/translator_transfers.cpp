@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "capture/soft/translator.h"
 
@@ -120,7 +121,7 @@ void Translator::compare_return_address(Address expected) {
   out_.bytes({0x48, 0x89, 0x4c, 0x24, 0xf8});  // mov [rsp - 8], rcx
   const auto low = static_cast<std::int32_t>(-expected);
   add(low);
-  if (std::int64_t high = __builtin_bswap64(expected + low); high != 0) {
+  if (std::int64_t high = std::byteswap(expected + low); high != 0) {
     out_.bytes({0x48, 0x0f, 0xc9});  // bswap rcx
     for (std::int64_t part = 0; high != 0; high -= part) {
       part = std::min(high, std::int64_t{1} << 31);

@@ -16,8 +16,7 @@
 #ifdef __cplusplus
 extern "C"
 #endif
-    FRAME void
-    mark(const char* stack) {
+    FRAME void mark(const char* stack) {
   puts(stack);
   fflush(stdout);
   KEEP_FRAME();

@@ -9,19 +9,19 @@
 static void* call_library(void* path) {
   int (*function)(int);
   *(void**)&function = dlsym(dlopen(path, RTLD_NOW), "late_function");
-  return function(1) == 4 ? path : NULL;
+  return function(1) == 4 ? path : nullptr;
 }
 
 int main(int argc, char** argv) {
-  FILE* const trace = argc == 4 ? fopen(argv[1], "r") : NULL;
+  FILE* const trace = argc == 4 ? fopen(argv[1], "r") : nullptr;
   if (!trace) return 2;
   for (int byte; (byte = getc(trace)) != EOF;) putchar(byte);
   fflush(stdout);
   pthread_t thread;
-  void* result = NULL;
-  pthread_create(&thread, NULL, call_library, argv[2]);
+  void* result = nullptr;
+  pthread_create(&thread, nullptr, call_library, argv[2]);
   pthread_join(thread, &result);
   for (int i = 0; i < 5; ++i) usleep(1);
   usleep(1000 * atoi(argv[3]));
-  return result == NULL;
+  return result == nullptr;
 }

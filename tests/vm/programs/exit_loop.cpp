@@ -13,7 +13,7 @@ int main(int argc, char** argv) {
   std::jthread([&] {
     guest.run([&](unsigned exit) {
       if (exit != 0 || argc < 2) return;
-      std::cout << gettid() << std::endl;
+      std::cout << gettid() << '\n' << std::flush;
       std::cin.get();
       std::ofstream("/dev/replay-pt") << std::ifstream(argv[1]).rdbuf();
     });
