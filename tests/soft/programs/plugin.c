@@ -1,5 +1,5 @@
 // Built twice, into libraries of one size whose branches differ.
-int compute(int n) {
+__attribute__((aligned(64))) int compute(int n) {
   int sum = 0;
 #ifdef FIRST
   for (int i = 0; i < n; ++i) sum += i % 3 ? i : 1;
