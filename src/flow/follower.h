@@ -15,6 +15,11 @@ struct BatchCursor {
   std::uint32_t outcome = 0;
 
   std::uint32_t outcomes_due() const { return token->outcomes_before - outcome; }
+  // Whether a step can begin with what comes next.
+  bool is_at_flow() const {
+    return outcomes_due() != 0 ||
+           (token->kind >= pt::PacketKind::tip && token->kind <= pt::PacketKind::tip_pgd);
+  }
 };
 
 struct Failure {

@@ -162,8 +162,18 @@ class Follower::Stepper : public Lane {
     if (count == 0 || !take_run(count)) return false;
     while (!once && step().widens && due() >= wide) {
       if (!take_run(wide)) return false;
+      if (counts && from == step().key.from) take_repeats();
     }
     return true;
+  }
+
+  // In a tight loop a wide run often ends where it began, and the same outcomes come again.
+  void take_repeats() {
+    if (step().outcomes_used != wide || step().depth_change != 0 || step().guard_count != 0) return;
+    const std::size_t repeats = batch->repeats_of(outcome - wide, due() / wide);
+    index_.counts[last] += repeats;
+    outcome += repeats * wide;
+    if constexpr (defers) deferred_ = std::fill_n(deferred_, repeats, last);
   }
 
   bool take_run(std::size_t count) {

@@ -303,7 +303,7 @@ inline bool PtDecoder::wants_phrases() {
 
 [[gnu::always_inline]] inline void PtDecoder::go_on() {
   keep_up_with_time();
-  if (rules_.is_plain()) follower_.take_steps();
+  if (rules_.is_plain() && follower_.cursor().is_at_flow()) follower_.take_steps();
   if (wants_phrases()) return take_phrases();
   is_at_dense_stamps() ? take_stamped_steps() : step_without_memo();
 }

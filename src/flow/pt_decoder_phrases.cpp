@@ -68,7 +68,10 @@ void PtDecoder::take_phrases() {
     if (known + Phrase::window > pt::Batch::max_bytes) return;
     ahead = ahead.subspan(known);
   }
-  lex({.limit = std::min(range_end_, lexer_.offset() + stop_bytes)});
+  // No phrase can begin in a long stretch of outcomes, so it takes more of one each time.
+  const pt::Token& first = batch_.tokens.front();
+  const std::size_t more = first.kind == PacketKind::pad ? 2 * first.offset : 0;
+  lex({.limit = std::min(range_end_, lexer_.offset() + std::max(stop_bytes, more))});
   const Cut cut = find_cut(batch_);
   if (cut.last != nullptr) lexer_.end_batch_after(*cut.last, batch_);
   const std::size_t size = lexer_.offset() - batch_.offset;

@@ -64,7 +64,8 @@ void Lexer::next_scalar(const Request& request, Batch& batch) {
   TokenWriter writer{batch, request.with_time, last_ip_};
   std::uint16_t at = 0;
   while (at < size && offset_ < end_) {
-    const Packet packet = parser_.parse(bytes.subspan(at));
+    // A buffer usually ends in PADs.
+    const Packet packet = bytes[at] == 0 ? Packet{pad, 1} : parser_.parse(bytes.subspan(at));
     if (packet.kind == tnt8 || packet.kind == tnt64) {
       outcomes.append(Outcomes{1} << packet.extra | reverse_bits(packet.value, packet.extra));
     } else {

@@ -48,6 +48,17 @@ struct Batch {
     return outcomes_of(word_at(position), count);
   }
 
+  // How often the `max_outcomes` outcomes at `position` come again right after, up to `most`. It
+  // can miss the last time.
+  std::size_t repeats_of(std::size_t position, std::size_t most) const {
+    const auto word = [first = bits.data() + position / 8](std::size_t number) {
+      return load<std::uint64_t>(first + number * (max_outcomes / 8));
+    };
+    std::size_t count = 0;
+    while (count < most && word(count + 1) == word(0)) ++count;
+    return count;
+  }
+
   // `value` is the whole address if it carries an IP.
   Packet packet_of(const Token& token) const {
     if (fits_in_token(token.kind)) return {token.kind, token.size, false, 0, token.value};

@@ -51,6 +51,8 @@ struct Scratch {
   alignas(64) PerByte<std::uint8_t> tnts;
   alignas(64) PerByte<std::uint16_t> outcomes_before_tnt;
   alignas(64) PerByte<std::uint16_t> token_offsets;
+  // Such a block has no `passed_low`, `passed_high` or `exits`, and only its first of `entries`.
+  std::array<bool, max_blocks> is_all_outcomes;
   std::array<std::uint64_t, max_blocks> tnt_masks;
   std::array<std::uint64_t, max_blocks> token_masks;
   std::array<std::uint64_t, max_blocks> tnts_through_block;
@@ -106,6 +108,19 @@ HWY_INLINE std::size_t guessed_size(const std::uint8_t* at) {
   return hn::GetLane(packet_sizes(hn::Set(d8, at[0]), hn::Set(d8, at[1])));
 }
 
+HWY_INLINE ByteMask is_no_tnt_or_pad(ByteVector first) {
+  return hn::Or(hn::TestBit(first, splat<1>()), hn::Eq(first, splat<2>()));
+}
+
+// Whether all that can begin in the block is a short TNT or a PAD, as in much of any long loop.
+HWY_INLINE bool is_all_outcomes(const std::uint8_t* block) {
+  ByteMask others = is_no_tnt_or_pad(hn::LoadU(d8, block));
+#pragma GCC unroll 4
+  for (std::size_t i = lanes; i < vector_block_bytes; i += lanes)
+    others = hn::Or(others, is_no_tnt_or_pad(hn::LoadU(d8, block + i)));
+  return hn::AllFalse(d8, others);
+}
+
 HWY_INLINE void double_pointers(const std::uint8_t* bytes, std::size_t at, Scratch& scratch) {
   // With this bias, a position past its lane has bit 7 set, which makes a lookup give 0.
   constexpr std::uint8_t bias = 0x70;
@@ -140,13 +155,20 @@ HWY_INLINE std::size_t find_entries(Bytes bytes, Scratch& scratch) {
     if (block < bytes.size()) {
       // For the next batch, which is likely to be on another page.
       __builtin_prefetch(bytes.data() + block + Batch::max_bytes, 0, 2);
+      const bool is_simple = is_all_outcomes(&bytes[block]);
+      scratch.is_all_outcomes[block / vector_block_bytes] = is_simple;
 #pragma GCC unroll 4
-      for (std::size_t i = 0; i < vector_block_bytes; i += lanes)
+      for (std::size_t i = 0; !is_simple && i < vector_block_bytes; i += lanes)
         double_pointers(bytes.data(), block + i, scratch);
     }
     if (block < lag) continue;
     const std::uint8_t* exits = &scratch.exits[block - lag];
     std::uint8_t* entries = &scratch.entries[block - lag];
+    if (scratch.is_all_outcomes[(block - lag) / vector_block_bytes]) {
+      hn::Store(entry, lane_tag, entries);
+      entry = hn::Zero(lane_tag);
+      continue;
+    }
 #pragma GCC unroll 4
     for (std::size_t lane = 0; lane < vector_block_bytes; lane += 16) {
       hn::Store(entry, lane_tag, entries + lane);
@@ -252,23 +274,29 @@ HWY_INLINE void sort_packets(Bytes bytes, bool with_time, Scratch& scratch) {
   std::size_t token_count = 0;
   // Narrower vectors read the masks byte by byte, which is faster from memory.
   constexpr bool gathers_at_once = lanes == vector_block_bytes;
-  const auto gather = [&](std::size_t block, const std::uint64_t& tnts, const std::uint64_t& tokens)
-                          HWY_ATTR {
-                            gather_bytes(&bytes[block], tnts, &scratch.tnts[tnt_count]);
-                            gather_offsets(block, tokens, &scratch.token_offsets[token_count]);
-                            tnt_count += hwy::PopCount(tnts);
-                            token_count += hwy::PopCount(tokens);
-                            scratch.tnts_through_block[block / vector_block_bytes] = tnt_count;
-                          };
+  const auto gather = [&](std::size_t block, const std::uint64_t& tnts,
+                          const std::uint64_t& tokens) HWY_ATTR {
+    if (tnts == ~std::uint64_t{0}) {
+      std::memcpy(&scratch.tnts[tnt_count], &bytes[block], vector_block_bytes);
+    } else {
+      gather_bytes(&bytes[block], tnts, &scratch.tnts[tnt_count]);
+      gather_offsets(block, tokens, &scratch.token_offsets[token_count]);
+    }
+    tnt_count += hwy::PopCount(tnts);
+    token_count += hwy::PopCount(tokens);
+    scratch.tnts_through_block[block / vector_block_bytes] = tnt_count;
+  };
   for (std::size_t block = 0; block < bytes.size(); block += vector_block_bytes) {
-    std::uint64_t tnts = 0;
+    // There a PAD passes for a TNT with no outcomes.
+    const bool is_simple = scratch.is_all_outcomes[block / vector_block_bytes];
+    std::uint64_t tnts = is_simple ? ~std::uint64_t{0} << scratch.entries[block] : 0;
     std::uint64_t tokens = 0;
 #pragma GCC unroll 4
-    for (std::size_t i = 0; i < vector_block_bytes; i += lanes) {
+    for (std::size_t i = 0; !is_simple && i < vector_block_bytes; i += lanes) {
       const ByteVector first = hn::LoadU(d8, &bytes[block + i]);
       const ByteMask starts =
           hn::AndNot(hn::Eq(first, hn::Zero(d8)), packet_starts(block + i, scratch));
-      const ByteMask no_tnt = hn::Or(hn::TestBit(first, splat<1>()), hn::Eq(first, splat<2>()));
+      const ByteMask no_tnt = is_no_tnt_or_pad(first);
       ByteMask token = hn::And(starts, no_tnt);
       if (!with_time) {
         token = hn::AndNot(hn::Eq(first, splat<0x59>()), token);  // MTC

@@ -133,6 +133,30 @@ TEST(Phrases, KeepTheCallsThatACompressedReturnNeedsLater) {
   EXPECT_TRUE(counter.has_phrases());
 }
 
+TEST(Phrases, CountEachTurnOfATightLoop) {
+  using namespace std::string_literals;
+  // 1000: jz 1000; 1002: jmp rax
+  const Workspace workspace;
+  const CodeOptions code{.raw = {{workspace.write("code", "\x74\xfe\xff\xe0"s), 0x1000}}};
+  constexpr std::uint64_t loops = 20;
+  for (const std::uint64_t turns : {55, 131, 132, 133, 189, 300, 5'000, 30'000}) {
+    SCOPED_TRACE(turns);
+    const auto trace = trace_from_1000([&](pt::Unit& unit) {
+      for (std::uint64_t loop = 0; loop < loops; ++loop) {
+        for (std::uint64_t turn = 0; turn <= turns; ++turn) unit.outcome(turn < turns);
+        unit.indirect(0x1000);
+      }
+      unit.disable_before(0x1000);
+    });
+    const flow::Scene scene({.streams = {{.bytes = Rope(trace)}}}, code);
+    const EdgeCounts expected = {{{0x1000, 0x1000}, loops * turns},
+                                 {{0x1000, 0x1002}, loops},
+                                 {{0x1002, 0x1000}, loops - 1}};
+    PhraseCounter counter(scene, ample_memo_bytes);
+    for (int round = 0; round < 2; ++round) EXPECT_EQ(counter.edges_of(counter.stream), expected);
+  }
+}
+
 TEST(Phrases, RestForLongerEachTimeThatTheyKeepMissing) {
   flow::Thrift thrift(
       {.price = 10, .most_debt = 30, .most_credit = 20, .least_rest = 100, .most_rest = 400});

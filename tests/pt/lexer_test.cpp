@@ -165,6 +165,24 @@ TEST(Lexer, VectorsAndScalarsAgreeOnAnyBytes) {
   }
 }
 
+TEST(Lexer, TakesNoPayloadForOutcomesInABlockThatHasNothingElse) {
+  // A TSC and a TIP whose payloads look like TNTs, at each place around the start of a block.
+  for (const std::uint8_t header : {0x19, 0xcd}) {
+    for (std::size_t at = 110; at < 130; ++at) {
+      std::vector<std::uint8_t> bytes(400);
+      for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = i % 7 == 0 ? 0 : 4 + 2 * (i % 120);
+      bytes[at] = header;
+      const Rope trace(bytes);
+      const Lexed scalar = lex_all(trace, {}, {.vectors = nullptr});
+      with_every_lexer([&](const VectorLexer* vectors) {
+        const Lexed vector = lex_all(trace, {}, {.vectors = vectors});
+        EXPECT_EQ(vector.tokens, scalar.tokens) << at;
+        EXPECT_EQ(vector.outcomes, scalar.outcomes) << at;
+      });
+    }
+  }
+}
+
 TEST(Sync, FindsAPsbAcrossSeamsAndAfterAPayloadThatLooksLikeOne) {
   std::vector<std::uint8_t> bytes = {0x3d, 0x02, 0x82};
   bytes.append_range(psb_pattern);
