@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/large_pages.h"
 #include "image/module.h"
 
 namespace hwtrace::image {
@@ -18,7 +19,7 @@ class SymbolTable {
   // Gives a name the lifetime of this table.
   std::string_view keep(std::string_view name, std::string_view suffix = {});
   // Makes room for this many more.
-  void expect(std::size_t count) { entries_.reserve(entries_.size() + count); }
+  void expect(std::size_t count) { make_room(entries_, entries_.size() + count); }
   void finish();
 
   std::span<const Symbol> all() const { return symbols_; }
@@ -36,8 +37,8 @@ class SymbolTable {
 
   static bool has_better_name(const Entry& a, const Entry& b);
 
-  std::vector<Entry> entries_;  // with aliases, in no order
-  std::vector<Symbol> symbols_;
+  LargeVector<Entry> entries_;  // with aliases, in no order
+  LargeVector<Symbol> symbols_;
   std::vector<Address> starts_;           // of each symbol
   std::vector<std::uint32_t> enclosing_;  // for each symbol, an earlier one that holds its start
   std::pmr::monotonic_buffer_resource kept_;
