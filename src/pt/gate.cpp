@@ -8,10 +8,6 @@ namespace {
 // Calls that never return, as after a longjmp, must not pile up for ever.
 constexpr std::size_t max_timed_calls = 4096;
 
-bool lists(const std::vector<Address>& places, Address ip) {
-  return std::ranges::contains(places, ip);
-}
-
 // Keeps the parts of the ranges that lie outside `start` up to `end`.
 void cut_out(std::vector<AddressRange>& ranges, Address start, Address end) {
   std::vector<AddressRange> kept;
@@ -69,8 +65,8 @@ void Gate::erase(Address start, Address end) {
 
 bool GateState::arrive(const Gate& gate, Address ip) {
   if (run == Run::ended) return false;
-  if (lists(gate.starts, ip)) run = Run::started;
-  if (lists(gate.stops, ip)) run = Run::stopped;
+  if (std::ranges::contains(gate.starts, ip)) run = Run::started;
+  if (std::ranges::contains(gate.stops, ip)) run = Run::stopped;
   if (running(gate) && gate.in_stop_range(ip)) run = Run::ended;
   return running(gate) && gate.in_filter(ip);
 }

@@ -1,18 +1,13 @@
 #include <gtest/gtest.h>
 
 #include "pt_harness.h"
-#include "support/workspace.h"
+#include "support/pt_corpus.h"
 
 namespace hwtrace::test {
 namespace {
 
-class HardwareTrace : public testing::TestWithParam<std::string> {
+class HardwareTrace : public PtCorpusTest {
  protected:
-  void SetUp() override { SKIP_WITHOUT_CORPUS(); }
-
-  static std::filesystem::path file(const char* name) {
-    return corpus_dir() / "pt" / GetParam() / name;
-  }
   static flow::Scene open() {
     return {recording::open(file("trace.pt"), {}), {.elf = {{file("image.core")}}}};
   }
@@ -39,8 +34,7 @@ TEST_P(HardwareTrace, HasThoseEdgesEachTimeThatAWarmDecoderCountsIt) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Corpus, HardwareTrace,
-                         testing::Values("unzip", "mruby", "kernel-icelake"));
+INSTANTIATE_TEST_SUITE_P(Corpus, HardwareTrace, pt_corpus_names());
 
 }  // namespace
 }  // namespace hwtrace::test

@@ -3,19 +3,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "support/workspace.h"
+#include "support/pt_corpus.h"
 
 namespace hwtrace::test {
 namespace {
 
-class RawHardwareTrace : public testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override { SKIP_WITHOUT_CORPUS(); }
-
-  static std::filesystem::path file(const char* name) {
-    return corpus_dir() / "pt" / GetParam() / name;
-  }
-};
+class RawHardwareTrace : public PtCorpusTest {};
 
 TEST_P(RawHardwareTrace, GivesTheExpectedInstructionsWithAndWithoutTheMemo) {
   const auto expected = nlohmann::json::parse(read_file(file("expected.json")));
@@ -42,8 +35,7 @@ TEST_P(RawHardwareTrace, ListsThePacketsThatLibiptCounts) {
                                 " --threads 1 --shard $k/3; done | sha256sum"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Corpus, RawHardwareTrace,
-                         testing::Values("unzip", "mruby", "kernel-icelake"));
+INSTANTIATE_TEST_SUITE_P(Corpus, RawHardwareTrace, pt_corpus_names());
 
 }  // namespace
 }  // namespace hwtrace::test

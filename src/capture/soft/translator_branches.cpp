@@ -3,17 +3,10 @@
 #include "capture/soft/translator.h"
 
 namespace hwtrace::capture::soft {
-namespace {
-
-bool is_among(const std::vector<Address>& places, Address pc) {
-  return std::ranges::contains(places, pc);
-}
-
-}  // namespace
 
 bool Translator::is_trigger(Address pc, Mode mode) const {
-  if (mode == Mode::paused) return is_among(gate_.starts, pc);
-  return is_among(gate_.stops, pc) || gate_.in_stop_range(pc);
+  if (mode == Mode::paused) return std::ranges::contains(gate_.starts, pc);
+  return std::ranges::contains(gate_.stops, pc) || gate_.in_stop_range(pc);
 }
 
 // Timing a function takes all calls and returns, also those outside the filter.
@@ -25,7 +18,7 @@ Mode mode_at(const pt::Gate& gate, Address pc, bool running) {
 bool Translator::is_watched(Address pc, Mode mode) const {
   if (!style_.selective) return false;
   return is_trigger(pc, mode) || mode_at(gate_, pc, mode != Mode::paused) != mode ||
-         is_among(gate_.snapshots, pc);
+         std::ranges::contains(gate_.snapshots, pc);
 }
 
 // The same for a branch out of this fragment.
@@ -48,8 +41,8 @@ void Translator::link(Offset displacement, Address to, Mode mode, bool taken) {
 Offset Translator::watch_site(BranchKind kind, Address next, Address to, bool reports) {
   const bool triggers = is_trigger(to, job_.mode);
   const Mode mode = mode_at(gate_, to, job_.mode != Mode::paused);
-  const bool timed =
-      style_.matches_returns && gate_.slower_than != 0 && is_among(gate_.snapshots, to);
+  const bool timed = style_.matches_returns && gate_.slower_than != 0 &&
+                     std::ranges::contains(gate_.snapshots, to);
   const Offset site =
       out_.add_site({.pc = to,
                      .reason = std::uint8_t(triggers ? SOFT_REASON_TRIGGER : SOFT_REASON_STAMP),
